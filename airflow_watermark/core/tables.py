@@ -1,0 +1,85 @@
+"""Names a table and the way to read it, in strings that are safe to store and to log."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, asdict, dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from airflow_watermark.exceptions import ConfigurationError
+
+
+@dataclass(frozen=True, slots=True)
+class IcebergTable:
+    """An Iceberg table, as ``IcebergWatermarkSensor`` would be told of it."""
+
+    format: ClassVar[str] = "iceberg"
+    needs_pin: ClassVar[bool] = False
+
+    table: str
+    _: KW_ONLY
+    conn_id: str = "iceberg_default"
+    catalog_name: str | None = None
+    read_from: str | None = None
+
+    @property
+    def polled(self) -> "IcebergTable":
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class PaimonTable:
+    """A Paimon table, as ``PaimonWatermarkSensor`` would be told of it."""
+
+    format: ClassVar[str] = "paimon"
+
+    table: str
+    _: KW_ONLY
+    conn_id: str = "paimon_default"
+    timezone: str = "UTC"
+    branch: str | None = None
+    consumer_id: str | None = None
+    release_on_end_of_input: bool = False
+    first_snapshot: bool = False
+    wait_for_tag: bool = False
+
+    @property
+    def needs_pin(self) -> bool:
+        """Whether a waiter has more to look up once the watermark has passed."""
+        return self.first_snapshot or self.wait_for_tag
+
+    @property
+    def polled(self) -> "PaimonTable":
+        """The same table without the options that only matter after the watermark has passed."""
+        return PaimonTable(**{**asdict(self), "first_snapshot": False, "wait_for_tag": False})
+
+
+TableRef: TypeAlias = IcebergTable | PaimonTable
+
+
+def ref_to_dict(ref: TableRef) -> dict[str, Any]:
+    return {"format": ref.format, **asdict(ref)}
+
+
+def ref_from_dict(data: Mapping[str, Any]) -> TableRef:
+    fields = dict(data)
+    kinds: dict[str, type[TableRef]] = {"iceberg": IcebergTable, "paimon": PaimonTable}
+    try:
+        return kinds[fields.pop("format")](**fields)
+    except (KeyError, TypeError):
+        raise ConfigurationError(f"{data!r} names no table. Use IcebergTable or PaimonTable.") from None
+
+
+def ref_id(ref: TableRef) -> str:
+    """A short stable name for keys and URLs. Defaults are left out, so new options do not change it."""
+    defaults = asdict(type(ref)(""))
+    given = {key: value for key, value in asdict(ref.polled).items() if value != defaults[key]}
+    return hashlib.sha256(json.dumps([ref.format, given], sort_keys=True).encode()).hexdigest()[:20]
+
+
+def check_table_name(table: object) -> str:
+    """The name without the spaces that templates leave around it."""
+    name = table.strip() if isinstance(table, str) else ""
+    if "." not in name or not all(name.split(".")):
+        raise ConfigurationError(f"Table {table!r} is not a full name. Write it as 'database.table'.")
+    return name

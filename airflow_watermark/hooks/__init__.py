@@ -1,0 +1,1 @@
+"""Hooks: a table's watermark through an Airflow connection."""

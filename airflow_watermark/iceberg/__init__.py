@@ -1,0 +1,1 @@
+"""Internal. Reads and publishes watermarks on Iceberg tables, without Airflow."""

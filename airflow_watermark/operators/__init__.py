@@ -1,0 +1,1 @@
+"""Operators that publish, propagate and check watermarks."""

@@ -1,0 +1,1 @@
+"""Internal. Reads watermarks from Paimon tables, without Airflow."""

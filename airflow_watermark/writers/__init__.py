@@ -1,0 +1,1 @@
+"""Optional writers that stamp each commit with its event-time statistics."""
