@@ -1,0 +1,128 @@
+"""Paimon tables on disk, laid out as Paimon writes them, behind the `paimon_default` connection."""
+
+import json
+import time
+import uuid
+
+import pytest
+
+from airflow_watermark.core.times import to_millis
+from tests.support.lake import at
+
+LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1
+
+
+def ms(text):
+    """Epoch ms of `at(text)`. Numbers and None pass through."""
+    return to_millis(at(text)) if isinstance(text, str) else text
+
+
+class Paimon:
+    """A warehouse. Watermarks are given as Paimon stores them: "10:59:59.999" closes 11:00."""
+
+    def __init__(self, path, conn_id="paimon_default"):
+        path.mkdir(parents=True, exist_ok=True)
+        self.warehouse = path
+        self.conn_id = conn_id
+        self.options = {"warehouse": path.as_uri()}
+
+    @property
+    def environment(self):
+        connection = {"conn_type": "paimon", "extra": self.options}
+        return {f"AIRFLOW_CONN_{self.conn_id.upper()}": json.dumps(connection)}
+
+    def path(self, name="lake.orders", branch=None):
+        database, table = name.split(".", 1)
+        root = self.warehouse / f"{database}.db" / table
+        return root / "branch" / f"branch-{branch}" if branch else root
+
+    def create(self, name="lake.orders", options=None, primary_keys=(), branch=None):
+        """Write the next schema: a new table, or an ALTER TABLE of an old one."""
+        schema_id = len(self._ids(name, branch, "schema"))
+        types = {"id": "BIGINT NOT NULL", "ts": "TIMESTAMP(3) WITH LOCAL TIME ZONE"}
+        schema = {
+            "version": 3,
+            "id": schema_id,
+            "fields": [{"id": i, "name": n, "type": t} for i, (n, t) in enumerate(types.items())],
+            "highestFieldId": 1,
+            "partitionKeys": [],
+            "primaryKeys": list(primary_keys),
+            "options": options or {},
+            "timeMillis": int(time.time() * 1000),
+        }
+        self.write(f"schema/schema-{schema_id}", schema, name, branch)
+
+    def commit(self, watermark=None, name="lake.orders", branch=None, committed=None, **fields):
+        """Add a snapshot, creating the table if need be. Returns its id."""
+        if not self._ids(name, branch, "schema"):
+            self.create(name, branch=branch)
+        ids = self._ids(name, branch, "snapshot")
+        snapshot_id = max(ids, default=0) + 1
+        fields = {"schemaId": max(self._ids(name, branch, "schema")), **fields}
+        snapshot = snapshot_json(snapshot_id, watermark, committed, **fields)
+        self.write(f"snapshot/snapshot-{snapshot_id}", snapshot, name, branch)
+        self.write("snapshot/LATEST", snapshot_id, name, branch)
+        if not ids:
+            self.write("snapshot/EARLIEST", snapshot_id, name, branch)
+        return snapshot_id
+
+    def tag(self, tag, snapshot_id, name="lake.orders", branch=None):
+        self.write(f"tag/tag-{tag}", self.snapshot(snapshot_id, name, branch), name, branch)
+
+    def consume(self, consumer_id, next_snapshot, name="lake.orders", branch=None):
+        self.write(f"consumer/consumer-{consumer_id}", {"nextSnapshot": next_snapshot}, name, branch)
+
+    def expire(self, name="lake.orders", keep=1, branch=None):
+        ids = self._ids(name, branch, "snapshot")
+        self._delete(ids[:-keep], name, branch)
+        self.write("snapshot/EARLIEST", ids[-keep], name, branch)
+
+    def rollback(self, to, name="lake.orders", branch=None):
+        self.write("snapshot/LATEST", to, name, branch)
+        self._delete([i for i in reversed(self._ids(name, branch, "snapshot")) if i > to], name, branch)
+
+    def snapshot(self, snapshot_id, name="lake.orders", branch=None):
+        return json.loads((self.path(name, branch) / f"snapshot/snapshot-{snapshot_id}").read_text())
+
+    def write(self, file, content, name="lake.orders", branch=None):
+        """Replace one of the table's files atomically. Anything but text and bytes becomes JSON."""
+        path = self.path(name, branch) / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = content if isinstance(content, str | bytes) else json.dumps(content, indent=2)
+        temporary = path.with_name(f".{path.name}.{uuid.uuid4()}.tmp")
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+        temporary.replace(path)
+
+    def _ids(self, name, branch, kind):
+        files = (self.path(name, branch) / kind).glob(f"{kind}-*")
+        return sorted(int(file.name.partition("-")[2]) for file in files)
+
+    def _delete(self, ids, name, branch):
+        for snapshot_id in ids:
+            (self.path(name, branch) / f"snapshot/snapshot-{snapshot_id}").unlink()
+
+
+def snapshot_json(snapshot_id, watermark=None, committed=None, **fields):
+    lists = uuid.uuid4()
+    snapshot = {
+        "version": 3,
+        "id": snapshot_id,
+        "schemaId": 0,
+        "baseManifestList": f"manifest-list-{lists}-0",
+        "deltaManifestList": f"manifest-list-{lists}-1",
+        "commitUser": "5d1c7a52-0000-4000-8000-000000000001",
+        "commitIdentifier": snapshot_id,
+        "commitKind": "APPEND",
+        "timeMillis": ms(committed) or int(time.time() * 1000),
+        "totalRecordCount": snapshot_id,
+        "deltaRecordCount": 1,
+    }
+    return snapshot | ({} if watermark is None else {"watermark": ms(watermark)}) | fields
+
+
+@pytest.fixture
+def paimon(tmp_path, monkeypatch):
+    paimon = Paimon(tmp_path / "paimon")
+    for name, value in paimon.environment.items():
+        monkeypatch.setenv(name, value)
+    return paimon
