@@ -1,0 +1,70 @@
+"""A real local Spark, with Iceberg's runtime. pyspark is installed beside the jars, not in .venv."""
+
+import os
+import sys
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from tests.engines.jvm import FRUGAL, assert_loopback_only, built, jdbc_catalog
+
+
+def catalog_settings(lake):
+    prefix = f"spark.sql.catalog.{lake.conn_id}"
+    options = {f"{prefix}.{key}": value for key, value in jdbc_catalog(lake).items()}
+    return {prefix: "org.apache.iceberg.spark.SparkCatalog", **options}
+
+
+def spark_environment(folder, lake):
+    """Environment in which `SparkSession.builder.getOrCreate()` gives a session that knows the lake."""
+    settings = {
+        "spark.master": "local[2]",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": "1g",
+        "spark.driver.extraClassPath": f"{built('spark/lib')}/*",
+        "spark.driver.extraJavaOptions": " ".join(flag for flag in FRUGAL if not flag.startswith("-Xmx")),
+        "spark.local.dir": folder,
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.shuffle.partitions": 2,
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.warehouse.dir": folder / "warehouse",
+        "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+        **catalog_settings(lake),
+    }
+    (folder / "spark-defaults.conf").write_text("".join(f"{k} {v}\n" for k, v in settings.items()))
+    # Spark's launcher has no setting for a command to run the JVM under.
+    java = folder / "jdk" / "bin" / "java"
+    java.parent.mkdir(parents=True, exist_ok=True)
+    java.write_text('#!/bin/sh\nexec nice java "$@"\n')
+    java.chmod(0o755)
+    return {
+        "JAVA_HOME": str(java.parents[1]),
+        "PYTHONPATH": str(built("python")),
+        "PYSPARK_PYTHON": sys.executable,
+        "SPARK_HOME": str(built("python/pyspark")),
+        "SPARK_CONF_DIR": str(folder),
+        "SPARK_LOCAL_IP": "127.0.0.1",
+    }
+
+
+@contextmanager
+def spark_session(folder, lake):
+    environment = spark_environment(folder, lake)
+    with (
+        patch.dict(os.environ, environment),
+        patch.object(sys, "path", [*sys.path, environment["PYTHONPATH"]]),
+    ):
+        from pyspark import SparkContext
+        from pyspark.sql import SparkSession
+
+        session = SparkSession.builder.getOrCreate()
+        jvm = SparkContext._gateway.proc
+        try:
+            yield session
+            assert_loopback_only(jvm.pid)
+        finally:
+            session.stop()
+            SparkContext._gateway.shutdown()
+            SparkContext._gateway = SparkContext._jvm = None
+            jvm.communicate()  # It exits when its standard input closes.
