@@ -17,6 +17,7 @@ import socket
 import textwrap
 import threading
 
+import psutil
 import pytest
 
 from demo.airflow_stack import AirflowStack
@@ -90,3 +91,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.daemons)
             item.add_marker(pytest.mark.xdist_group("airflow"))
             item.add_marker(pytest.mark.timeout(900))  # The first test also pays for the start.
+
+
+def is_running(process):
+    """Whether a psutil process is alive. An orphan that nobody has reaped is not."""
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
