@@ -1,18 +1,37 @@
 """A Paimon table's watermark, through an Airflow connection."""
 
+import json
+from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from airflow.sdk import BaseHook
 
 from airflow_watermark.core.status import Reader, Status, Watermark
 from airflow_watermark.core.tables import PaimonTable
+from airflow_watermark.core.times import parse_instant, to_millis
+from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.hooks._clients import ConnectionClient
 from airflow_watermark.hooks._retry import with_retries
 from airflow_watermark.paimon.catalog import open_catalog
+from airflow_watermark.paimon.metadata import Catalog
 from airflow_watermark.paimon.reader import PaimonReader
+
+__all__ = ["PaimonWatermarkHook"]
 
 
 class PaimonWatermarkHook(BaseHook):
+    """Reads the watermark that a streaming writer leaves in a Paimon table's snapshots.
+
+    .. code-block:: python
+
+        watermark = PaimonWatermarkHook().get_watermark("lake.orders")
+        if watermark and watermark.time >= hour_end:
+            ...  # read snapshot watermark.snapshot_id
+
+    :param paimon_conn_id: A connection of type ``paimon``, whose extra holds Paimon's catalog options.
+    """
+
     conn_name_attr = "paimon_conn_id"
     default_conn_name = "paimon_default"
     conn_type = "paimon"
@@ -21,13 +40,186 @@ class PaimonWatermarkHook(BaseHook):
     def __init__(self, paimon_conn_id: str = default_conn_name) -> None:
         super().__init__()
         self.paimon_conn_id = paimon_conn_id
-        self._client = ConnectionClient(paimon_conn_id, "paimon", lambda c: open_catalog(c.extra_dejson))
+        self._client = ConnectionClient(paimon_conn_id, "paimon", _open)
 
-    def get_watermark(self, table: str, **options: Any) -> Watermark | None:
-        return self.get_status(table, **options).watermark
+    def get_watermark(
+        self,
+        table: str,
+        timezone: str = "UTC",
+        branch: str | None = None,
+        consumer_id: str | None = None,
+        *,
+        release_on_end_of_input: bool = False,
+    ) -> Watermark | None:
+        """The table's watermark, or None when there is none to trust. ``get_status`` says why.
 
-    def get_status(self, table: str, **options: Any) -> Status:
-        return with_retries(self._reader(PaimonTable(table, conn_id=self.paimon_conn_id, **options)).read)
+        :param table: ``database.table``.
+        :param timezone: The zone of a row time that has none (``TIMESTAMP``, not ``TIMESTAMP_LTZ``).
+        :param branch: A branch to read instead of main.
+        :param consumer_id: Use the last snapshot that this streaming consumer has finished.
+        :param release_on_end_of_input: Take a writer's end of input to complete everything up to now.
+        """
+        return self.get_status(
+            table, timezone, branch, consumer_id, release_on_end_of_input=release_on_end_of_input
+        ).watermark
+
+    def get_status(
+        self,
+        table: str,
+        timezone: str = "UTC",
+        branch: str | None = None,
+        consumer_id: str | None = None,
+        *,
+        release_on_end_of_input: bool = False,
+    ) -> Status:
+        """The same as ``get_watermark``, with the lag and the reason."""
+        ref = PaimonTable(
+            table,
+            conn_id=self.paimon_conn_id,
+            timezone=timezone,
+            branch=branch,
+            consumer_id=consumer_id,
+            release_on_end_of_input=release_on_end_of_input,
+        )
+        return with_retries(self._reader(ref).read)
+
+    def get_first_snapshot(
+        self,
+        table: str,
+        target_time: datetime | str,
+        *,
+        timezone: str = "UTC",
+        branch: str | None = None,
+        release_on_end_of_input: bool = False,
+    ) -> Watermark | None:
+        """The first snapshot whose watermark reaches ``target_time``, or None while none does.
+
+        Raises ``WatermarkError`` when snapshot expiry hides which one that was.
+
+        :param target_time: A datetime or ISO-8601 text. With no zone, it is in UTC.
+        """
+        ref = PaimonTable(
+            table,
+            conn_id=self.paimon_conn_id,
+            timezone=timezone,
+            branch=branch,
+            release_on_end_of_input=release_on_end_of_input,
+            first_snapshot=True,
+        )
+        pinned = self._pinned(ref, target_time)
+        return pinned.watermark if pinned else None
+
+    def get_tag(
+        self, table: str, target_time: datetime | str, *, timezone: str = "UTC", branch: str | None = None
+    ) -> str | None:
+        """The watermark-created tag of the period that ends at ``target_time``, or None until it exists.
+
+        Where Paimon skipped that tag, or it lacks rows, this is the next tag. Raises ``WatermarkError``
+        when it has expired.
+
+        :param target_time: A datetime or ISO-8601 text. With no zone, it is in UTC.
+        """
+        ref = PaimonTable(
+            table, conn_id=self.paimon_conn_id, timezone=timezone, branch=branch, wait_for_tag=True
+        )
+        pinned = self._pinned(ref, target_time)
+        return next(iter(pinned.tags.values()), None) if pinned else None
+
+    def test_connection(self) -> tuple[bool, str]:
+        self._client.doubt()
+        try:
+            return True, self._client.get().check()
+        except WatermarkError as error:
+            return False, str(error)
+
+    @classmethod
+    def get_ui_field_behaviour(cls) -> dict[str, Any]:
+        return {
+            "hidden_fields": ["schema", "port"],
+            "relabeling": {
+                "host": "REST catalog URI",
+                "login": "Access key",
+                "password": "Secret key or REST token",
+            },
+            "placeholders": {
+                "host": "https://catalog.example.com (REST catalogs only)",
+                "login": "S3 and OSS only",
+                "extra": '{"metastore": "filesystem", "warehouse": "s3://bucket/path"}',
+            },
+        }
 
     def _reader(self, ref: PaimonTable) -> Reader:
-        return PaimonReader(self._client.get, ref)
+        return _ConnectedReader(self._client, ref)
+
+    def _pinned(self, ref: PaimonTable, target_time: datetime | str) -> Status | None:
+        target = parse_instant(target_time, what=f"Paimon table {ref.table!r}: target_time")
+        reader = self._reader(ref)
+        status = with_retries(reader.read)
+        if status.watermark is None or to_millis(status.watermark.time) < target:
+            return None
+        pinned = with_retries(lambda: reader.pin(status, target))
+        self.log.info("%s", pinned)
+        return pinned
+
+
+class _ConnectedReader:
+    """A reader that looks its connection up again after a fault."""
+
+    def __init__(self, client: ConnectionClient[Catalog], ref: PaimonTable) -> None:
+        self._client = client
+        self._reader = PaimonReader(self._catalog, ref)
+        self._used: Catalog | None = None
+
+    def read(self) -> Status:
+        return self._call(self._reader.read)
+
+    def pin(self, status: Status, target: int) -> Status:
+        return self._call(lambda: self._reader.pin(status, target))
+
+    def _catalog(self) -> Catalog:
+        self._used = self._client.get()
+        return self._used
+
+    def _call(self, call: Callable[[], Status]) -> Status:
+        self._used = None
+        try:
+            return call()
+        except WatermarkError as error:
+            self._client.doubt()
+            if not (isinstance(error, ConfigurationError) and self._was_replaced()):
+                raise
+        # A refusal fails every waiter, so it must not come from a credential that has just been rotated.
+        return call()
+
+    def _was_replaced(self) -> bool:
+        try:
+            return self._used is not None and self._client.get() is not self._used
+        except WatermarkError:
+            return False
+
+
+def _open(connection: Any) -> Catalog:
+    """The extra holds Paimon's options. The standard fields fill in those that it leaves out."""
+    extra = json.loads(connection.extra or "{}")
+    if str(extra.get("metastore")).strip().lower() == "rest":
+        fields = {"uri": _uri(connection), "token": connection.password}
+    elif str(extra.get("warehouse")).strip().lower().startswith("oss:"):
+        fields = {"fs.oss.accessKeyId": connection.login, "fs.oss.accessKeySecret": connection.password}
+    else:
+        # Under Hadoop's names, which give way to any other spelling.
+        fields = {"fs.s3a.access.key": connection.login, "fs.s3a.secret.key": connection.password}
+        fields["uri"] = _uri(connection)
+    try:
+        return open_catalog(fields | extra)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"In connection {connection.conn_id!r}, {error}") from None
+
+
+def _uri(connection: Any) -> str | None:
+    if not connection.host:
+        return None
+    # A connection given as a URI arrives with its port apart, and often without its scheme.
+    scheme, _, rest = connection.host.strip().rpartition("://")
+    host, slash, path = rest.partition("/")
+    port = f":{connection.port}" if connection.port and ":" not in host.rpartition("]")[2] else ""
+    return f"{scheme or 'https'}://{host}{port}{slash}{path}"

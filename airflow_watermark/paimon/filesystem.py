@@ -6,13 +6,11 @@ from airflow_watermark.exceptions import TableNotFoundError, UnavailableError
 from airflow_watermark.paimon.metadata import (
     Schema,
     Snapshot,
-    malformed,
     parse_consumer,
     parse_json,
     parse_schema,
     parse_snapshot,
 )
-from airflow_watermark.paimon.names import is_safe
 from airflow_watermark.paimon.storage import Storage
 
 _ATTEMPTS = 3
@@ -40,8 +38,9 @@ class FileTable:
     def latest(self) -> Snapshot | None:
         # The hint is written after the commit and may fail, so it is only where to look first.
         hint = (self._storage.read(f"{self._branch}snapshot/LATEST") or b"").strip()
-        if re.fullmatch(rb"\d{1,19}", hint) and (snapshot := self.snapshot(int(hint))):
-            if self._storage.read(f"{self._branch}snapshot/snapshot-{snapshot.id + 1}") is None:
+        if re.fullmatch(rb"\d{1,19}", hint):
+            is_last = self._storage.read(f"{self._branch}snapshot/snapshot-{int(hint) + 1}") is None
+            if is_last and (snapshot := self.snapshot(int(hint))):
                 return snapshot
         for _ in range(_ATTEMPTS):
             if (newest := self._highest("snapshot")) is None:
@@ -49,7 +48,7 @@ class FileTable:
                 return None
             if snapshot := self.snapshot(newest):
                 return snapshot
-        raise UnavailableError("Its snapshots vanish as they are read, as they do during a rollback.")
+        raise UnavailableError("its snapshots vanish as they are read, as they do during a rollback.")
 
     def snapshot(self, snapshot_id: int) -> Snapshot | None:
         found = self._json(f"snapshot/snapshot-{snapshot_id}")
@@ -60,14 +59,15 @@ class FileTable:
         # Schema ids have no gaps, and the newest snapshot's is nearly always the last.
         while newer := self._json(f"schema/schema-{at_least}"):
             found, at_least = newer, at_least + 1
-        if found is None:
-            self._require_table()
-            raise malformed(self._where(f"schema/schema-{at_least}"), "is missing")
-        return parse_schema(*found)
+        return parse_schema(*found) if found else Schema()
 
     def next_snapshot(self, consumer_id: str) -> int | None:
-        found = self._json(f"consumer/consumer-{consumer_id}")
-        return found and parse_consumer(*found)
+        path = f"consumer/consumer-{consumer_id}"
+        content, where = self._storage.read(self._branch + path), self._where(path)
+        if content == b"":
+            # Unlike the other files, this one is overwritten in place.
+            raise UnavailableError(f"{where} is empty, as it is while its consumer rewrites it.")
+        return None if content is None else parse_consumer(parse_json(content, where), where)
 
     def tag(self, name: str) -> Snapshot | None:
         found = self._json(f"tag/tag-{name}")
@@ -78,14 +78,13 @@ class FileTable:
         return [name.removeprefix("tag-") for name in names if name.startswith("tag-")]
 
     def manifest(self, name: str) -> bytes | None:
-        if not is_safe(name):
-            raise malformed("A snapshot", f"names the manifest {name!r:.80}, which is not a file name")
         return self._storage.read(f"{self._table}manifest/{name}")
 
     def _highest(self, kind: str) -> int | None:
         names = self._storage.names(self._branch + kind)
         return max(
-            (int(m[1]) for name in names if (m := re.fullmatch(rf"{kind}-([0-9]+)", name))), default=None
+            (int(m[1]) for name in names if (m := re.fullmatch(rf"{kind}-([1-9][0-9]*|0)", name))),
+            default=None,
         )
 
     def _require_table(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from airflow_watermark.core.times import parse_duration
 from airflow_watermark.exceptions import MalformedStateError
 
 #: Java's ``Long.MIN_VALUE`` and ``Long.MAX_VALUE``, as Flink uses them for watermarks.
@@ -19,6 +20,7 @@ class Snapshot:
     #: As stored: inclusive, and possibly local time. None when there is none.
     watermark: int | None
     schema_id: int
+    is_compaction: bool
     #: Base, then delta. The names are random, so they identify a snapshot where its id cannot.
     manifest_lists: tuple[str, ...]
 
@@ -72,7 +74,7 @@ class Catalog(Protocol):
 
 
 def malformed(where: str, problem: str) -> MalformedStateError:
-    return MalformedStateError(f"{where} {problem}. Restore it, or roll the table back to before it.")
+    return MalformedStateError(f"{where} {problem}. Repair or restore it.")
 
 
 def parse_json(content: bytes, where: str) -> object:
@@ -83,13 +85,14 @@ def parse_json(content: bytes, where: str) -> object:
 
 
 def parse_snapshot(document: object, where: str, expected_id: int | None = None) -> Snapshot:
-    fields = _object(document, where)
+    fields = as_object(document, where)
     watermark = NO_WATERMARK if fields.get("watermark") is None else _long(fields, "watermark", where)
     snapshot = Snapshot(
         id=_long(fields, "id", where),
         committed_at=_long(fields, "timeMillis", where),
         watermark=None if watermark == NO_WATERMARK else watermark,
         schema_id=_long(fields, "schemaId", where) if "schemaId" in fields else 0,
+        is_compaction=fields.get("commitKind") == "COMPACT",
         manifest_lists=tuple(str(fields.get(key) or "") for key in ("baseManifestList", "deltaManifestList")),
     )
     if expected_id not in (None, snapshot.id):
@@ -98,16 +101,21 @@ def parse_snapshot(document: object, where: str, expected_id: int | None = None)
 
 
 def parse_schema(document: object, where: str) -> Schema:
-    fields = _object(document, where)
-    options = _object(fields.get("options") or {}, where)
+    fields = as_object(document, where)
+    options = as_object(fields.get("options") or {}, where)
     return Schema(bool(fields.get("primaryKeys")), {key: str(value) for key, value in options.items()})
 
 
 def parse_consumer(document: object, where: str) -> int:
-    return _long(_object(document, where), "nextSnapshot", where)
+    return _long(as_object(document, where), "nextSnapshot", where)
 
 
-def _object(document: object, where: str) -> dict[str, Any]:
+def parse_span(value: str, what: str) -> int:
+    """Milliseconds in a duration option. Paimon and Hadoop read a bare number as milliseconds."""
+    return parse_duration(f"{value} ms" if value.strip().isdigit() else value, what=what)
+
+
+def as_object(document: object, where: str) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise malformed(where, f"holds {document!r:.40} where a JSON object belongs")
     return document

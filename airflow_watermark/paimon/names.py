@@ -35,6 +35,6 @@ def split_table(table: object) -> tuple[str, str]:
     database, name = (check_name(part.strip("`"), f"In table {table!r},") for part in match.groups())
     if "$" in name:
         raise ConfigurationError(
-            f"Table {table!r} is a system table or a branch. Name the table itself, and pass a branch as branch."
+            f"Table {table!r} is a system table or a branch. Name the table itself, and use branch."
         )
     return database, name
