@@ -1,6 +1,5 @@
 """A real Airflow on 127.0.0.1, for the demo, the tests and the benchmarks."""
 
-import base64
 import json
 import os
 import secrets
@@ -22,6 +21,7 @@ _ROLES = ("admin", "op", "user", "viewer")
 _CONFIG = {
     "CORE__LOAD_EXAMPLES": "False",
     "CORE__PARALLELISM": "4",
+    "CORE__FERNET_KEY": "",  # Airflow 3.1 cannot encrypt with recent releases of cryptography.
     "CORE__HOSTNAME_CALLABLE": "socket.gethostname",  # The default asks DNS.
     "CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
     "CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(f"{role}:{role}" for role in _ROLES),
@@ -88,7 +88,6 @@ class AirflowStack:
             **_CONFIG,
             "CORE__DAGS_FOLDER": str(self.dags_folder),
             "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
-            "CORE__FERNET_KEY": base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.home / "passwords.json"),
             "API__PORT": str(self.port),
             "API__BASE_URL": self.url,

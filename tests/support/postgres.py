@@ -28,7 +28,8 @@ class Postgres:
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
             self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         initdb = [self._bin / "initdb", "-D", self._data, "-U", "tests", "-A", "trust"]
-        subprocess.run([*initdb, "-E", "UTF8", "--locale=C", "--no-sync"], check=True, **self._options)
+        initdb += ["-E", "UTF8", "--locale=C", "--no-sync"]
+        subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._options)
 
     def start(self):
         """Start, or start again after `stop`, on the same port with the same data."""
