@@ -16,6 +16,20 @@ def get_provider_info() -> dict[str, Any]:
             {
                 "connection-type": "paimon",
                 "hook-class-name": "airflow_watermark.hooks.paimon.PaimonWatermarkHook",
+                "hook-name": "Apache Paimon",
+                "ui-field-behaviour": {
+                    "hidden-fields": ["schema", "port"],
+                    "relabeling": {
+                        "host": "REST catalog URI",
+                        "login": "Access key",
+                        "password": "Secret key or REST token",
+                    },
+                    "placeholders": {
+                        "host": "https://catalog.example.com (REST catalogs only)",
+                        "login": "S3 and OSS only",
+                        "extra": '{"metastore": "filesystem", "warehouse": "s3://bucket/path"}',
+                    },
+                },
             }
         ],
     }

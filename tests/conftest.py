@@ -15,4 +15,10 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
 )
 
-pytest_plugins = ["tests.support.lake", "tests.support.airflow", "tests.support.paimon", "tests.support.postgres"]
+pytest_plugins = [
+    "tests.support.lake",
+    "tests.support.airflow",
+    "tests.support.paimon",
+    "tests.support.paimon_rest",
+    "tests.support.postgres",
+]

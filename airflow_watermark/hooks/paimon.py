@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow.sdk import BaseHook
 
+from airflow_watermark._provider import get_provider_info
 from airflow_watermark.core.status import Reader, Status, Watermark
 from airflow_watermark.core.tables import PaimonTable
 from airflow_watermark.core.times import parse_instant, to_millis
@@ -134,19 +135,9 @@ class PaimonWatermarkHook(BaseHook):
 
     @classmethod
     def get_ui_field_behaviour(cls) -> dict[str, Any]:
-        return {
-            "hidden_fields": ["schema", "port"],
-            "relabeling": {
-                "host": "REST catalog URI",
-                "login": "Access key",
-                "password": "Secret key or REST token",
-            },
-            "placeholders": {
-                "host": "https://catalog.example.com (REST catalogs only)",
-                "login": "S3 and OSS only",
-                "extra": '{"metastore": "filesystem", "warehouse": "s3://bucket/path"}',
-            },
-        }
+        """For Airflow 3.1. Later versions read the same from the provider's info."""
+        types = {entry["connection-type"]: entry for entry in get_provider_info()["connection-types"]}
+        return {key.replace("-", "_"): value for key, value in types["paimon"]["ui-field-behaviour"].items()}
 
     def _reader(self, ref: PaimonTable) -> Reader:
         return _ConnectedReader(self._client, ref)

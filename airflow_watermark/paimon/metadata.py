@@ -80,8 +80,8 @@ def malformed(where: str, problem: str) -> MalformedStateError:
 def parse_json(content: bytes, where: str) -> object:
     try:
         return json.loads(content)
-    except (ValueError, RecursionError):
-        raise malformed(where, f"is not JSON: it begins {content[:40]!r}") from None
+    except (ValueError, RecursionError) as error:
+        raise malformed(where, f"is not JSON ({error})" if content else "is empty") from None
 
 
 def parse_snapshot(document: object, where: str, expected_id: int | None = None) -> Snapshot:

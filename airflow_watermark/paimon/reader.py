@@ -81,9 +81,8 @@ class PaimonReader:
         if pin.carrier is None:
             return self._none(State.HELD, pin.reason)
         watermark = watermark_at(self._clock.watermark(pin.carrier), pin.snapshot_id)
-        return replace(
-            status, watermark=watermark, reason=pin.reason, tags={target: pin.tag} if pin.tag else {}
-        )
+        tags = {target: pin.tag} if pin.tag else {}
+        return replace(status, watermark=watermark, state=State.ADVANCING, reason=pin.reason, tags=tags)
 
     def _begin(self, timeline: Timeline, latest: Snapshot) -> Schema:
         schema = timeline.table.schema(latest.schema_id)

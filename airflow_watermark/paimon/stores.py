@@ -19,7 +19,7 @@ Options = Mapping[str, str]
 def connect(location: str, options: Options) -> tuple[Any, str]:
     """A file system, and the path of ``location`` within it."""
     match = re.fullmatch(r"(\w+)://([^/]*)(.*)", location)
-    if match and re.search(r":.*@", location):
+    if re.search(r"://[^/]*:.*@", location):
         raise ConfigurationError("the warehouse's URL holds a password. Give credentials as options instead.")
     if match is None or match[1].lower() not in _STORES:
         schemes = ", ".join(f"{scheme}://" for scheme in _STORES)

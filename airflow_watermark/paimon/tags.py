@@ -54,8 +54,8 @@ def tag_periods(schema: Schema) -> TagPeriods:
     mode = schema.option("tag.automatic-creation", "none")
     if mode != "watermark":
         raise ConfigurationError(
-            f"its tag.automatic-creation is {mode!r}, so no tag marks a complete period. Set it to 'watermark' "
-            "on the table itself, as a writer's hints cannot be seen, or do not wait for a tag."
+            f"its tag.automatic-creation is {mode!r}, so no tag marks a complete period. Set it to "
+            "'watermark' on the table itself, as a writer's hints cannot be seen, or do not wait for a tag."
         )
     length, pattern = _period(schema)
     zone = parse_zone(schema.options.get(_ZONE, "UTC"), what=_ZONE)

@@ -1,12 +1,17 @@
 """Paimon tables on disk, laid out as Paimon writes them, behind the `paimon_default` connection."""
 
+import io
 import json
 import time
 import uuid
 
+import fastavro
 import pytest
 
+from airflow_watermark.core.tables import PaimonTable
 from airflow_watermark.core.times import to_millis
+from airflow_watermark.paimon.catalog import open_catalog
+from airflow_watermark.paimon.reader import PaimonReader
 from tests.support.lake import at
 
 LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1
@@ -25,6 +30,7 @@ class Paimon:
         self.warehouse = path
         self.conn_id = conn_id
         self.options = {"warehouse": path.as_uri()}
+        self._manifests = {}
 
     @property
     def environment(self):
@@ -66,6 +72,29 @@ class Paimon:
             self.write("snapshot/EARLIEST", snapshot_id, name, branch)
         return snapshot_id
 
+    def commit_files(self, watermark, add=(), remove=(), kind="APPEND", name="lake.orders", **fields):
+        """A commit with real manifests. A file is `(name, level)` or `(name, level, bucket)`."""
+        previous = max(self._ids(name, None, "snapshot"), default=0)
+        base = self._manifests.get((name, previous), [])
+        entries = [_entry(0, *file) for file in add] + [_entry(1, *file) for file in remove]
+        summary = {
+            "_FILE_NAME": self._write_avro("manifest", _MANIFEST, entries, name),
+            "_NUM_ADDED_FILES": len(add),
+            "_NUM_DELETED_FILES": len(remove),
+            "_MIN_BUCKET": min((entry["_BUCKET"] for entry in entries), default=None),
+            "_MIN_LEVEL": min((entry["_FILE"]["_LEVEL"] for entry in entries), default=None),
+        }
+        delta = [summary] if entries else []
+        self._manifests[name, previous + 1] = base + delta
+        fields["baseManifestList"] = self._write_avro("manifest-list", _MANIFEST_LIST, base, name)
+        fields["deltaManifestList"] = self._write_avro("manifest-list", _MANIFEST_LIST, delta, name)
+        return self.commit(watermark, name, commitKind=kind, **fields)
+
+    def reader(self, name="lake.orders", **options):
+        """A reader that needs no Airflow. The options are `PaimonTable`'s."""
+        catalog = open_catalog(self.options)
+        return PaimonReader(lambda: catalog, PaimonTable(name, **options))
+
     def tag(self, tag, snapshot_id, name="lake.orders", branch=None):
         self.write(f"tag/tag-{tag}", self.snapshot(snapshot_id, name, branch), name, branch)
 
@@ -93,6 +122,12 @@ class Paimon:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
         temporary.replace(path)
 
+    def _write_avro(self, kind, schema, records, name):
+        content, file = io.BytesIO(), f"{kind}-{uuid.uuid4()}-0"
+        fastavro.writer(content, schema, records, codec="zstandard")
+        self.write(f"manifest/{file}", content.getvalue(), name)
+        return file
+
     def _ids(self, name, branch, kind):
         files = (self.path(name, branch) / kind).glob(f"{kind}-*")
         return sorted(int(file.name.partition("-")[2]) for file in files)
@@ -100,6 +135,33 @@ class Paimon:
     def _delete(self, ids, name, branch):
         for snapshot_id in ids:
             (self.path(name, branch) / f"snapshot/snapshot-{snapshot_id}").unlink()
+
+
+def _record(name, **fields):
+    return {"type": "record", "name": name, "fields": [{"name": k, "type": t} for k, t in fields.items()]}
+
+
+# Of Paimon's manifest fields, those that bear on which files are read.
+_MANIFEST = _record(
+    "entry",
+    _KIND="int",
+    _PARTITION="bytes",
+    _BUCKET="int",
+    _FILE=_record("file", _FILE_NAME="string", _LEVEL="int"),
+)
+_MANIFEST_LIST = _record(
+    "manifest",
+    _FILE_NAME="string",
+    _NUM_ADDED_FILES="long",
+    _NUM_DELETED_FILES="long",
+    _MIN_BUCKET=["null", "int"],
+    _MIN_LEVEL=["null", "int"],
+)
+
+
+def _entry(kind, name, level, bucket=0):
+    file = {"_FILE_NAME": name, "_LEVEL": level}
+    return {"_KIND": kind, "_PARTITION": bytes(12), "_BUCKET": bucket, "_FILE": file}
 
 
 def snapshot_json(snapshot_id, watermark=None, committed=None, **fields):
