@@ -77,7 +77,7 @@ def _estimate(
 def _apply(policy: Policy, window: Sequence[Evidence]) -> int:
     estimate: object = policy.estimate(window)
     if type(estimate) is not int:
-        if not isinstance(estimate, Real) or isinstance(estimate, bool) or not abs(estimate) < 2**63:
+        if not isinstance(estimate, Real) or isinstance(estimate, bool) or not abs(float(estimate)) < 2**63:
             raise ConfigurationError(
                 f"The policy {type(policy).__name__} returned {estimate!r}. Return epoch milliseconds."
             )

@@ -10,6 +10,7 @@ import pendulum
 
 from airflow_watermark.core.boundaries import Boundaries
 from airflow_watermark.core.times import show_time, to_datetime, to_millis
+from airflow_watermark.exceptions import UnavailableError, WatermarkError
 
 
 class State(StrEnum):
@@ -80,6 +81,13 @@ def sentence(table: str, watermark: Watermark | None, state: State, reason: str)
         verb = "is at" if state in (State.ADVANCING, State.IDLE) else "holds at"
         where = f"{verb} {show_time(to_millis(watermark.time))}"
     return f"{table} {where}: {reason.rstrip('.')}."
+
+
+def fault_status(table: str, error: WatermarkError) -> Status:
+    """The status of a table that could not be read."""
+    state = State.UNREACHABLE if isinstance(error, UnavailableError) else State.ERROR
+    reason = f"it cannot be read: {str(error).removeprefix(f'{table}: ')}"
+    return Status(table=table, watermark=None, state=state, reason=reason)
 
 
 class Reader(Protocol):

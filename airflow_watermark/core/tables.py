@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from typing import Any, ClassVar, TypeAlias
 
 from airflow_watermark.exceptions import ConfigurationError
@@ -62,9 +62,9 @@ def ref_to_dict(ref: TableRef) -> dict[str, Any]:
 
 
 def ref_from_dict(data: Mapping[str, Any]) -> TableRef:
-    fields = dict(data)
     kinds: dict[str, type[TableRef]] = {"iceberg": IcebergTable, "paimon": PaimonTable}
     try:
+        fields = {**data}
         return kinds[fields.pop("format")](**fields)
     except (KeyError, TypeError):
         raise ConfigurationError(f"{data!r} names no table. Use IcebergTable or PaimonTable.") from None
@@ -83,3 +83,21 @@ def check_table_name(table: object) -> str:
     if "." not in name or not all(name.split(".")):
         raise ConfigurationError(f"Table {table!r} is not a full name. Write it as 'database.table'.")
     return name
+
+
+def ref_arguments(ref: TableRef) -> dict[str, Any]:
+    """The ref as the keyword arguments of its format's sensor or trigger."""
+    arguments = asdict(ref)
+    arguments[f"{ref.format}_conn_id"] = arguments.pop("conn_id")
+    return arguments
+
+
+def parse_refs(tables: object) -> list[TableRef]:
+    """Refs from a list of refs, or of their dicts. A plain name is an Iceberg table."""
+    if not isinstance(tables, list | tuple) or not tables:
+        raise ConfigurationError(f"tables is {tables!r}. Pass a list of IcebergTable and PaimonTable.")
+    refs = [
+        IcebergTable(t) if isinstance(t, str) else t if isinstance(t, TableRef) else ref_from_dict(t)
+        for t in tables
+    ]
+    return [replace(ref, table=check_table_name(ref.table)) for ref in refs]

@@ -85,7 +85,7 @@ def show_duration(millis: int) -> str:
 
 def parse_instant(value: object, zone: tzinfo = UTC, *, what: str = "time") -> int:
     """Epoch ms of a datetime or ISO-8601 text, rounded up. A value with no zone is in ``zone``."""
-    moment = _as_datetime(value, what)
+    moment = parse_datetime(value, what=what)
     if moment.tzinfo is None:
         first, second = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
         if first.utcoffset() != second.utcoffset():
@@ -97,7 +97,8 @@ def parse_instant(value: object, zone: tzinfo = UTC, *, what: str = "time") -> i
     return to_millis(moment) + (moment.microsecond % 1000 > 0)
 
 
-def _as_datetime(value: object, what: str) -> datetime:
+def parse_datetime(value: object, *, what: str) -> datetime:
+    """A datetime that has a zone only if ``value`` names one."""
     if isinstance(value, datetime):
         return value
     if isinstance(value, date):

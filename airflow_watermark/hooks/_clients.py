@@ -48,6 +48,11 @@ class ConnectionClient(Generic[T]):
             if locked:
                 self._lock.release()
 
+    @property
+    def current(self) -> T | None:
+        """The client, if one has been built."""
+        return self._built[1] if self._built else None
+
     def doubt(self) -> None:
         """After a fault: look the connection up again, as its credentials may have been rotated."""
         self._check_at = 0.0

@@ -1,0 +1,48 @@
+"""What publishing reports back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from airflow_watermark.core.status import State, Watermark, sentence
+
+
+class SourceFigures(NamedTuple):
+    name: str
+    #: Epoch ms, or None while the source is warming up or has never been seen.
+    progress: int | None
+    last_seen: int | None
+    idle: bool
+
+
+class CommitRange(NamedTuple):
+    snapshot_id: int
+    committed_at: int
+    low: int
+    high: int
+    rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishResult:
+    """``watermark`` is the one in force afterwards, whether or not this call ``advanced`` it."""
+
+    table: str
+    advanced: bool
+    watermark: Watermark | None
+    state: State
+    reason: str
+
+    # The rest is for records and metrics, and is not public.
+    previous: Watermark | None = field(default=None, repr=False)
+    #: The table belongs to another kind of publisher, and was left alone.
+    skipped: bool = field(default=False, repr=False)
+    publisher_key: str = field(default="", repr=False)
+    conflicts: int = field(default=0, repr=False)
+    #: Slowest first.
+    sources: Sequence[SourceFigures] = field(default=(), repr=False)
+    #: Those that the decision read, newest first.
+    commits: Sequence[CommitRange] = field(default=(), repr=False)
+
+    def __str__(self) -> str:
+        return sentence(self.table, self.watermark, self.state, self.reason)

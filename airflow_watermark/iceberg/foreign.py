@@ -1,0 +1,68 @@
+"""Reads a watermark that another system keeps on an Iceberg table."""
+
+from collections.abc import Iterator, Mapping
+
+from airflow_watermark.core.foreign import Foreign
+from airflow_watermark.core.status import Watermark, watermark_at
+from airflow_watermark.core.times import FUTURE_TOLERANCE, parse_instant, scale_to_millis, show_time
+from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.iceberg.lineage import summary_of
+from airflow_watermark.iceberg.view import TableView
+
+_UNSET = (-1, -(2**63))
+# Seconds read as milliseconds fall in January 1970.
+_IMPLAUSIBLY_EARLY = 10**10
+
+
+def read_foreign(view: TableView, foreign: Foreign, now: int) -> tuple[Watermark | None, str]:
+    """The watermark, and the reason for it."""
+    head = view.lineage.head
+    if head is None:
+        return None, "the table has no snapshot yet"
+    if foreign.place == "property":
+        values = dict(_values(view.properties, foreign, now))
+        if not values:
+            return None, f"the {foreign} is not set yet"
+        key, time = min(values.items(), key=lambda item: (item[1] is not None, item[1] or 0))
+        if time is None:
+            return None, f"the property {key} has no value yet"
+        snapshot_id, reason = head.snapshot_id, f"read from the property {key}"
+        reason += f", the lowest of {len(values)}" if len(values) > 1 else ""
+    else:
+        # A later commit can carry a lower value, or none, and takes back nothing that had landed.
+        found = [
+            (time, snapshot.snapshot_id, key)
+            for snapshot in view.lineage.ancestors
+            for key, time in _values(summary_of(snapshot), foreign, snapshot.timestamp_ms)
+            if time is not None
+        ]
+        if not found:
+            return None, f"no retained snapshot has the {foreign}"
+        time, snapshot_id, key = max(found, key=lambda item: item[0])
+        reason = f"read from {key} in the summary of snapshot {snapshot_id}"
+    if 0 < time < _IMPLAUSIBLY_EARLY:
+        reason += "; so early a time suggests that the unit is wrong"
+    return watermark_at(time, snapshot_id), reason
+
+
+def _values(stored: Mapping[str, str], foreign: Foreign, latest: int) -> Iterator[tuple[str, int | None]]:
+    for pattern, unit in foreign.keys:
+        keys = [key for key in stored if key.startswith(pattern[:-1])] if pattern.endswith("*") else [pattern]
+        for key in keys:
+            if key in stored:
+                yield key, _parse(key, stored[key], unit, latest)
+
+
+def _parse(key: str, text: str, unit: str, latest: int) -> int | None:
+    fix = "Check the unit in read-from (property:KEY:UNIT or summary:KEY:UNIT) and the writer's clock."
+    try:
+        if unit != "iso" and int(text) in _UNSET:
+            return None
+        time = parse_instant(text) if unit == "iso" else scale_to_millis(int(text), unit)
+    except ValueError:
+        raise MalformedStateError(f"{key} is {text[:80]!r}, which is not a time in {unit}. {fix}") from None
+    if time > latest + FUTURE_TOLERANCE:
+        raise ConfigurationError(
+            f"{key} is {text!r}, which in the unit {unit} lies in the future ({show_time(time)}). {fix}"
+        )
+    return time

@@ -1,0 +1,145 @@
+"""The ancestry of a table's main branch, and whether a snapshot belongs to it."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Operation, Snapshot
+
+from airflow_watermark.core.evidence import Commit, Findings, History, Position
+from airflow_watermark.core.state import Anchor
+
+
+def summary_of(snapshot: Snapshot) -> Mapping[str, str]:
+    return snapshot.summary.additional_properties if snapshot.summary is not None else {}
+
+
+def figure(snapshot: Snapshot, key: str) -> int | None:
+    text = summary_of(snapshot).get(key, "")
+    return int(text) if text.isdecimal() else None
+
+
+def position_of(snapshot: Snapshot) -> Position:
+    return Position(snapshot.sequence_number or 0, snapshot.timestamp_ms)
+
+
+class Lineage:
+    def __init__(self, metadata: TableMetadata) -> None:
+        self._metadata = metadata
+        # pyiceberg's own walk looks each parent up in a list, which is quadratic.
+        self.by_id = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
+        #: The retained ancestors of main, newest first.
+        self.ancestors: list[Snapshot] = []
+        snapshot_id = metadata.current_snapshot_id
+        while snapshot_id in self.by_id and len(self.ancestors) < len(self.by_id):
+            self.ancestors.append(self.by_id[snapshot_id])
+            snapshot_id = self.ancestors[-1].parent_snapshot_id
+
+    @property
+    def head(self) -> Snapshot | None:
+        return self.ancestors[0] if self.ancestors else None
+
+    @cached_property
+    def truncated(self) -> bool:
+        """Whether the oldest ancestor had a parent. pyiceberg's expiry erases the id, but not the totals."""
+        if not self.ancestors:
+            return False
+        root = self.ancestors[-1]
+        if root.parent_snapshot_id is not None:
+            return True
+        before = _records_before(root)
+        return position_of(root).sequence > 1 if before is None else before > 0
+
+    def anchor(self, snapshot: Snapshot) -> Anchor:
+        uuid = str(self._metadata.table_uuid)
+        return Anchor(snapshot.snapshot_id, position_of(snapshot), figure(snapshot, "total-records"), uuid)
+
+    def descends_from(self, snapshot_id: int, anchor: Anchor | None) -> bool | None:
+        """Whether main descends from a snapshot; None when expiry has left no proof either way."""
+        if not self.ancestors or (anchor and anchor.table_uuid != str(self._metadata.table_uuid)):
+            return False
+        root = self.ancestors[-1]
+        if root.parent_snapshot_id == snapshot_id or any(
+            s.snapshot_id == snapshot_id for s in self.ancestors
+        ):
+            return True
+        if anchor is None and snapshot_id in self.by_id:
+            anchor = self.anchor(self.by_id[snapshot_id])
+        if anchor is None:
+            return None if self.truncated else False
+        if position_of(root) <= anchor.position:
+            return False  # The unbroken chain passes its place without it.
+        if not self.truncated and anchor.total_records != 0:
+            return False  # It had rows, and the chain starts from an empty table.
+        if self._follows_directly(anchor.position):
+            # The root's parent is that snapshot or an older one, and only expiry erases a parent's id.
+            if root.parent_snapshot_id is not None or snapshot_id in self.by_id:
+                return False
+            before = _records_before(root)
+            if before is not None and anchor.total_records is not None:
+                return before == anchor.total_records
+        return None
+
+    def _follows_directly(self, position: Position) -> bool:
+        """Whether no snapshot has expired between ``position`` and the oldest ancestor."""
+        first, last = position.sequence, position_of(self.ancestors[-1]).sequence
+        retained = {s.sequence_number for s in self.by_id.values() if first < (s.sequence_number or 0) < last}
+        return first > 0 and len(retained) == last - first - 1
+
+    def history(self, read: Callable[[Snapshot, bool], Findings]) -> History:
+        """The commits that added rows. ``read`` is given a snapshot and whether it is a rewrite."""
+        commits = (
+            Commit(snapshot.snapshot_id, position_of(snapshot), partial(read, snapshot, rewrite), rewrite)
+            for snapshot, rewrite in self.with_rows()
+        )
+        return History(commits, position_of(self.ancestors[-1]) if self.ancestors else None, self.truncated)
+
+    def with_rows(self) -> Iterator[tuple[Snapshot, bool]]:
+        """Each ancestor that may have added new rows, newest first, and whether it is a rewrite."""
+        for index, snapshot in enumerate(self.ancestors):
+            if snapshot.summary is not None:
+                if snapshot.summary.operation in (Operation.REPLACE, Operation.DELETE):
+                    continue
+                counted = figure(snapshot, "total-records") is not None
+                if counted and not figure(snapshot, "added-records"):
+                    continue
+            yield snapshot, self._is_rewrite(index)
+
+    def _is_rewrite(self, index: int) -> bool:
+        """pyiceberg's overwrite and upsert are one commit of a removal and up to two appends."""
+        snapshot = self.ancestors[index]
+        if _removes_files(snapshot):
+            return True
+        for earlier in self.ancestors[index + 1 : index + 3]:
+            if _removes_files(earlier):
+                return not self._committed_apart(earlier, snapshot)
+        return False
+
+    def _committed_apart(self, earlier: Snapshot, later: Snapshot) -> bool:
+        """Whether a metadata file was written between the two, or an engine that commits one at a time."""
+        if any(
+            key in summary_of(later) for key in ("flink.job-id", "spark.app.id", "kafka.connect.commit-id")
+        ):
+            return True
+        times = self._metadata_times
+        found = bisect_left(times, earlier.timestamp_ms)
+        return found < len(times) and times[found] < later.timestamp_ms
+
+    @cached_property
+    def _metadata_times(self) -> list[int]:
+        return sorted(entry.timestamp_ms for entry in self._metadata.metadata_log)
+
+
+def _removes_files(snapshot: Snapshot) -> bool:
+    compaction = snapshot.summary is not None and snapshot.summary.operation == Operation.REPLACE
+    return not compaction and bool(
+        figure(snapshot, "deleted-data-files") or figure(snapshot, "deleted-records")
+    )
+
+
+def _records_before(snapshot: Snapshot) -> int | None:
+    total = figure(snapshot, "total-records")
+    if total is None:
+        return None
+    return total - (figure(snapshot, "added-records") or 0) + (figure(snapshot, "deleted-records") or 0)

@@ -1,0 +1,118 @@
+"""An Iceberg table's status, from its metadata alone."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import pendulum
+from pyiceberg.catalog import Catalog
+
+from airflow_watermark.core import reasons
+from airflow_watermark.core.foreign import Foreign, parse_foreign
+from airflow_watermark.core.settings import EVENT_TIME_COLUMN
+from airflow_watermark.core.state import FINALIZED_THROUGH, Basis
+from airflow_watermark.core.status import State, Status
+from airflow_watermark.core.tables import check_table_name
+from airflow_watermark.core.times import FUTURE_TOLERANCE, iso, show_time, to_millis
+from airflow_watermark.exceptions import MalformedStateError, TableNotFoundError, WatermarkError
+from airflow_watermark.iceberg.catalogs import MetadataWatcher
+from airflow_watermark.iceberg.faults import translated
+from airflow_watermark.iceberg.foreign import read_foreign
+from airflow_watermark.iceberg.tags import existing_tags
+from airflow_watermark.iceberg.view import TableView
+
+_BASES = {
+    Basis.EVIDENCE: "published",
+    Basis.IDLE: "it rests on the idle timeout, and was published",
+    Basis.PROPAGATED: "propagated from its inputs",
+    Basis.RESET: "reset by hand",
+}
+
+
+class IcebergReader:
+    """A ``Reader``. ``catalog`` is called for each read, so that new credentials take effect."""
+
+    def __init__(
+        self,
+        catalog: Callable[[], Catalog],
+        table: str,
+        read_from: str | None = None,
+        *,
+        on_fault: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._catalog = catalog
+        self._on_fault = on_fault
+        self._table = check_table_name(table)
+        with translated(self._table, {}):
+            self._foreign = parse_foreign(read_from) if read_from else None
+        self._watcher: MetadataWatcher | None = None
+        self._status: Status | None = None
+
+    def read(self) -> Status:
+        try:
+            return self._read()
+        except WatermarkError:
+            self._on_fault()
+            raise
+
+    def _read(self) -> Status:
+        with translated(self._table, {}):
+            catalog = self._catalog()
+        if self._watcher is None or self._watcher.catalog is not catalog:
+            self._watcher = MetadataWatcher(catalog, self._table)
+        known, self._status = self._status, None
+        if known is None:
+            self._watcher.forget()
+        try:
+            with translated(self._table, catalog.properties):
+                metadata = self._watcher.load_if_changed()
+                now = pendulum.now("UTC")
+                if metadata is not None:
+                    known = status_of(self._table, TableView(metadata), to_millis(now), self._foreign)
+        except TableNotFoundError:
+            reason = f"the table does not exist yet in catalog {catalog.name!r}"
+            return Status(table=self._table, watermark=None, state=State.MISSING, reason=reason)
+        assert known is not None
+        self._status = replace(known, checked_at=now)
+        return self._status
+
+    def pin(self, status: Status, target: int) -> Status:
+        return status
+
+
+def status_of(name: str, view: TableView, now: int, foreign: Foreign | None = None) -> Status:
+    settings = view.settings
+    if foreign := foreign or settings.read_from:
+        watermark, reason = read_foreign(view, foreign, now)
+        state = State.ADVANCING if watermark else State.WARMING_UP
+        return Status(
+            table=name, watermark=watermark, state=state, reason=reason, valid_from=settings.valid_from
+        )
+
+    published = view.published
+    if published and published.watermark > now + FUTURE_TOLERANCE:
+        raise MalformedStateError(
+            f"{FINALIZED_THROUGH} is {iso(published.watermark)}, which is in the future. Reset the watermark."
+        )
+    if view.rollback:
+        state, reason = State.ROLLED_BACK, view.rollback
+    elif settings.paused:
+        state, reason = State.PAUSED, reasons.PAUSED
+    elif published:
+        state = State.IDLE if published.basis is Basis.IDLE else State.ADVANCING
+        when = f" at {show_time(published.published_at // 1000 * 1000)}" if published.published_at else ""
+        reason = _BASES[published.basis] + when
+    else:
+        state, reason = State.WARMING_UP, "none has been published yet"
+        if settings.mode == "computed" and not settings.event_time_column:
+            reason += f", and {EVENT_TIME_COLUMN} is not set"
+    return Status(
+        table=name,
+        watermark=view.watermark,
+        state=state,
+        reason=reason,
+        boundaries=settings.boundaries,
+        valid_from=settings.valid_from,
+        tags=existing_tags(view),
+        publisher_key=str(view.metadata.table_uuid),
+        published_at=published.published_at if published else None,
+    )

@@ -1,0 +1,124 @@
+"""Streams one or two columns of a data file, in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyiceberg.avro.file import AvroFile
+from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.manifest import DataFile, FileFormat
+from pyiceberg.schema import prune_columns
+from pyiceberg.table import Table
+from pyiceberg.table.name_mapping import MappedField
+from pyiceberg.transforms import IdentityTransform
+from pyiceberg.typedef import Record
+from pyiceberg.types import StructType
+
+from airflow_watermark.exceptions import MalformedStateError
+from airflow_watermark.iceberg.columns import Column
+
+_BATCH_ROWS = 128 * 1024
+_ID_KEYS = (b"PARQUET:field_id", b"iceberg.id")
+
+Path = tuple[str, ...]
+
+
+def scan(table: Table, file: DataFile, columns: Sequence[Column]) -> Iterator[list[pa.Array]]:
+    """Batches of the given columns. pyiceberg's own scan would hold whole files in memory."""
+    if file.file_format == FileFormat.AVRO:
+        yield from _scan_avro(table, file, columns)
+        return
+    with table.io.new_input(file.file_path).open() as stream:
+        if file.file_format == FileFormat.ORC:
+            from pyarrow import orc
+
+            stripes = orc.ORCFile(stream)
+            paths = _locate(table, file, stripes.schema, columns)
+            names = [path[0] for path in paths if path] or stripes.schema.names[:1]
+            batches = (stripes.read_stripe(n, columns=names) for n in range(stripes.nstripes))
+        else:
+            parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            paths = _locate(table, file, parquet.schema_arrow, columns)
+            names = [".".join(path) for path in paths if path]
+            batches = parquet.iter_batches(_BATCH_ROWS, columns=names, use_threads=False)
+        for batch in batches:
+            yield [
+                pluck(batch, path) if path else _constant(table, file, column, batch.num_rows)
+                for column, path in zip(columns, paths, strict=True)
+            ]
+
+
+def pluck(rows: pa.RecordBatch | pa.Table, path: Path) -> pa.Array | pa.ChunkedArray:
+    values = rows.column(path[0])
+    return pc.struct_field(values, list(path[1:])) if len(path) > 1 else values
+
+
+def partition_value(table: Table, file: DataFile, column: Column) -> list[Any]:
+    """The column's one value in this file, in a list; empty unless the file is partitioned by it."""
+    return [
+        file.partition[index]
+        for index, field in enumerate(table.specs()[file.spec_id].fields)
+        if field.source_id == column.field_id and isinstance(field.transform, IdentityTransform)
+    ][:1]
+
+
+def _constant(table: Table, file: DataFile, column: Column, rows: int) -> pa.Array:
+    """A column that the file lacks has its partition's value, or else is null."""
+    value = next(iter(partition_value(table, file, column)), None)
+    return pa.repeat(pa.scalar(value, schema_to_pyarrow(column.type)), rows)
+
+
+def _locate(table: Table, file: DataFile, schema: pa.Schema, columns: Sequence[Column]) -> list[Path | None]:
+    paths = _by_id(schema)
+    if not paths:
+        mapping = table.name_mapping()
+        if mapping is None:
+            raise MalformedStateError(
+                f"The data file {file.file_path} has no field ids. Set schema.name-mapping.default."
+            )
+        paths = _by_name(schema, mapping.root)
+    return [paths.get(column.field_id) for column in columns]
+
+
+def _by_id(fields: pa.Schema | pa.StructType, above: Path = ()) -> dict[int, Path]:
+    found = {}
+    for field in fields:
+        for key in _ID_KEYS:
+            if key in (field.metadata or {}):
+                found[int(field.metadata[key])] = (*above, field.name)
+        if pa.types.is_struct(field.type):
+            found |= _by_id(field.type, (*above, field.name))
+    return found
+
+
+def _by_name(
+    fields: pa.Schema | pa.StructType, mapped: Sequence[MappedField], above: Path = ()
+) -> dict[int, Path]:
+    found = {}
+    for field in fields:
+        for entry in mapped:
+            if field.name in entry.names and entry.field_id is not None:
+                found[entry.field_id] = (*above, field.name)
+                if pa.types.is_struct(field.type):
+                    found |= _by_name(field.type, entry.fields, (*above, field.name))
+    return found
+
+
+def _scan_avro(table: Table, file: DataFile, columns: Sequence[Column]) -> Iterator[list[pa.Array]]:
+    schema = prune_columns(table.schema(), {column.field_id for column in columns}, select_full_types=False)
+
+    def value(record: Any, path: Path) -> Any:
+        kind: Any = schema.as_struct()
+        for name in path:
+            assert isinstance(kind, StructType)
+            index = [field.name for field in kind.fields].index(name)
+            record, kind = None if record is None else record[index], kind.fields[index].field_type
+        return record
+
+    with AvroFile[Record](table.io.new_input(file.file_path), schema) as reader:
+        records = iter(reader)
+        while batch := list(islice(records, _BATCH_ROWS)):
+            yield [pa.array([value(r, c.path) for r in batch], schema_to_pyarrow(c.type)) for c in columns]

@@ -1,0 +1,120 @@
+"""Reports rows that arrived after their partition was released."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow_watermark.core.late import LateReport
+from airflow_watermark.core.tables import ref_id
+from airflow_watermark.core.times import show_time, to_millis
+from airflow_watermark.exceptions import ConfigurationError, LateDataError, MalformedStateError
+from airflow_watermark.hooks._variables import get_variable, set_variable
+from airflow_watermark.operators._base import IcebergOperator
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+_CURSOR_PREFIX = "airflow_watermark.late."
+_ACTIONS = ("report", "fail", "reprocess")
+#: Runs that give the same report when they are cleared.
+_RUNS_REMEMBERED = 24
+
+
+class LateDataOperator(IcebergOperator):
+    """Reports the released partitions that have received rows since this task last ran.
+
+    .. code-block:: python
+
+        late = LateDataOperator(task_id="late", table="lake.orders", action="reprocess")
+        rebuild.expand(partition=late.output)
+
+    Each arrival is reported by one run; a retry or a clear of that run repeats its report. Give the Dag
+    ``max_active_runs=1``. The whole report is always in the XCom ``report``.
+
+    :param table: ``namespace.table`` (templated).
+    :param action: ``report`` returns the report. ``fail`` does too, but fails above ``tolerance``, and when
+        history has a gap. ``reprocess`` returns the partitions above ``tolerance``, for a task to map over.
+    :param tolerance: Late or changed rows that are acceptable: in all for ``fail``, and in each partition
+        for ``reprocess``.
+    """
+
+    template_fields: Sequence[str] = ("table", *IcebergOperator.template_fields)
+
+    def __init__(self, *, table: str, action: str = "report", tolerance: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if action not in _ACTIONS:
+            raise ConfigurationError(
+                f"{table}: action {action!r} is not known. Use one of {', '.join(_ACTIONS)}."
+            )
+        if not isinstance(tolerance, int) or tolerance < 0:
+            raise ConfigurationError(
+                f"{table}: tolerance {tolerance!r} is not a number of rows. Use 0 or more."
+            )
+        self.table = table
+        self.action = action
+        self.tolerance = tolerance
+
+    def execute(self, context: Context) -> dict[str, Any] | list[dict[str, Any]]:
+        hook, run_id = self._hook(), context["run_id"]
+        owner = json.dumps([self.dag_id, self.task_id, ref_id(hook._ref(self.table))])
+        key = _CURSOR_PREFIX + hashlib.sha256(owner.encode()).hexdigest()[:20]
+        runs = self._load_runs(key)
+        since, until = runs.get(run_id) or (list(runs.values())[-1][1] if runs else None, None)
+        report = hook.get_late_data(self.table, since=since, until=until)
+        self._log_report(report)
+        # Handed on before the cursor moves, so that a crash in between repeats it rather than loses it.
+        context["ti"].xcom_push("report", report.to_dict())
+        if run_id not in runs:
+            kept = [[run, *span] for run, span in runs.items()][1 - _RUNS_REMEMBERED :]
+            stored = json.dumps({"version": 1, "runs": [*kept, [run_id, since, report.cursor]]})
+            set_variable(
+                key, stored, f"How far {self.dag_id}.{self.task_id} has checked {report.table} for late rows."
+            )
+
+        if self.action == "reprocess":
+            return [
+                p.to_dict()
+                for p in report.partitions
+                if p.late_rows + p.changed_rows_at_most > self.tolerance
+            ]
+        if self.action == "fail" and report.late_rows + report.changed_rows_at_most > self.tolerance:
+            raise LateDataError(
+                f"{report.table}: {report.late_rows:,} late rows and at most {report.changed_rows_at_most:,} "
+                f"changed ones, above the tolerance of {self.tolerance:,}. Reprocess the partitions logged above."
+            )
+        if self.action == "fail" and report.gap:
+            raise LateDataError(
+                f"{report.table}: late rows cannot be ruled out, as {report.gap}. Check more often."
+            )
+        return report.to_dict()
+
+    def _load_runs(self, key: str) -> dict[str, tuple[str | None, str | None]]:
+        """The cursors that each recent run went from and to, oldest run first."""
+        text = get_variable(key)
+        try:
+            stored = json.loads(text or '{"version": 1, "runs": []}')
+            if stored["version"] == 1:
+                return {run: (since, until) for run, since, until in stored["runs"]}
+        except (ValueError, TypeError, KeyError):
+            pass
+        raise MalformedStateError(
+            f"{self.table}: the Variable {key!r} holds {str(text)[:80]!r}, which this release cannot read. "
+            "Delete it to check all retained history again."
+        )
+
+    def _log_report(self, report: LateReport) -> None:
+        for partition in report.partitions:
+            counts = [f"{partition.late_rows:,} late rows"] * bool(partition.late_rows)
+            counts += [f"at most {partition.changed_rows_at_most:,} changed rows"] * bool(
+                partition.changed_rows_at_most
+            )
+            self.log.warning(
+                "%s, from %s: %s.", report.table, show_time(to_millis(partition.start)), " and ".join(counts)
+            )
+        if report.gap:
+            self.log.warning("%s: this report may be incomplete, as %s.", report.table, report.gap)
+        elif not report.partitions:
+            self.log.info("%s has had no late rows since the last check.", report.table)

@@ -1,0 +1,12 @@
+"""Operators for Iceberg tables."""
+
+from airflow_watermark.operators._late import LateDataOperator
+from airflow_watermark.operators._propagate import CaptureWatermarksOperator, PropagateWatermarkOperator
+from airflow_watermark.operators._publish import PublishWatermarkOperator
+
+__all__ = [
+    "CaptureWatermarksOperator",
+    "LateDataOperator",
+    "PropagateWatermarkOperator",
+    "PublishWatermarkOperator",
+]

@@ -1,0 +1,159 @@
+"""The waiting that every watermark sensor does."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import BaseSensorOperator, PokeReturnValue
+
+from airflow_watermark import exceptions
+from airflow_watermark._compat import AirflowSkipException, conf
+from airflow_watermark.core.readiness import Goal, holds, release, waiting_line
+from airflow_watermark.core.status import Reader, Status, fault_status
+from airflow_watermark.core.tables import TableRef, ref_to_dict
+from airflow_watermark.core.times import iso
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.hooks._readers import ExplainedReader, connection_key, hook_for
+from airflow_watermark.hooks._retry import with_retries
+from airflow_watermark.sensors._target import find_target
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+    from airflow.triggers.base import BaseTrigger
+
+#: The XCom in which a sensor says what it waits for: ``{"tables": [...], "target_time": ...}``.
+WAITING_KEY = "watermark_waiting"
+
+
+class WatermarkSensor(BaseSensorOperator):
+    _several: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        *,
+        target_time: str | datetime | None = None,
+        floor_target: str | timedelta | None = None,
+        deferrable: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.target_time = target_time
+        self.floor_target = floor_target
+        if deferrable is None:
+            deferrable = conf.getboolean("operators", "default_deferrable", fallback=False)
+        self.deferrable = deferrable
+        # A template that renders to None must not fall back to the default target.
+        self._target_given = target_time is not None
+        self._readers: tuple[Sequence[TableRef], list[Reader]] | None = None
+        self._logged: str | None = None
+        self._fault: UnavailableError | None = None
+
+    @abstractmethod
+    def _refs(self) -> Sequence[TableRef]: ...
+
+    @abstractmethod
+    def _trigger(self, **common: Any) -> BaseTrigger: ...
+
+    def _max_drift(self) -> int | None:
+        return None
+
+    def _goal(self, context: Context) -> Goal:
+        try:
+            target_time = "None" if self._target_given and self.target_time is None else self.target_time
+            return Goal(*find_target(context, target_time, self.floor_target), self._max_drift())
+        except ConfigurationError as error:
+            raise ConfigurationError(f"{', '.join(ref.table for ref in self._refs())}: {error}") from None
+
+    def poke(self, context: Context) -> PokeReturnValue:
+        goal, refs, self._fault = self._goal(context), self._refs(), None
+        if self._readers is None or self._readers[0] != refs:
+            hooks = {connection_key(ref): hook_for(ref) for ref in refs}
+            self._readers = refs, [ExplainedReader(hooks[connection_key(ref)]._reader(ref)) for ref in refs]
+        pairs = list(zip(*self._readers, strict=True))
+        statuses = [self._ride_out(ref, reader.read) for ref, reader in pairs]
+        why = holds(statuses, goal)
+        if why is None:
+            statuses = [
+                self._ride_out(ref, partial(reader.pin, status, goal.target)) if ref.needs_pin else status
+                for (ref, reader), status in zip(pairs, statuses, strict=True)
+            ]
+            why = holds(statuses, Goal(goal.target, goal.start))
+        if why is None:
+            return PokeReturnValue(True, self._ready(release(statuses, goal, several=self._several)))
+        if why != self._logged:
+            self.log.info("%s", waiting_line(statuses, goal, why))
+            self._logged = why
+        return PokeReturnValue(False)
+
+    def _ride_out(self, ref: TableRef, read: Callable[[], Status]) -> Status:
+        try:
+            return with_retries(read)
+        except UnavailableError as error:
+            self._fault = error
+            return fault_status(ref.table, error)
+
+    def _ready(self, result: dict[str, Any]) -> dict[str, Any]:
+        figures = (result[key] for key in ("target_time", "table", "watermark", "snapshot_id"))
+        self.log.info("Ready for %s: %s is at %s, snapshot %s.", *figures)
+        return result
+
+    def execute(self, context: Context) -> Any:
+        try:
+            goal = self._goal(context)
+            if task_instance := context.get("ti"):
+                tables = [ref_to_dict(ref) for ref in self._refs()]
+                task_instance.xcom_push(WAITING_KEY, {"tables": tables, "target_time": iso(goal.target)})
+            if not self.deferrable:
+                return super().execute(context)
+            if checked := self.poke(context):
+                return checked.xcom_value
+        except AirflowSkipException:
+            self._refuse_to_skip_blind()
+            raise
+        except WatermarkError as error:
+            raise self._failure(error) from None
+        trigger = self._trigger(
+            target_time=iso(goal.target),
+            partition_start=None if goal.start is None else iso(goal.start),
+            poll_interval=self.poke_interval,
+        )
+        # Airflow takes a zero timeout to mean none.
+        self.defer(
+            trigger=trigger, method_name="execute_complete", timeout=timedelta(seconds=self.timeout or 1)
+        )
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        if event.get("status") != "ready":
+            kind = getattr(exceptions, str(event.get("error")), WatermarkError)
+            raise self._failure(kind(event.get("message", f"The trigger sent {event!r}.")))
+        return self._ready({key: value for key, value in event.items() if key != "status"})
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        if next_method == "__fail__":
+            # The trigger timed out or crashed, and cannot say whether the table was readable. Look once more.
+            try:
+                if checked := self.poke(context):
+                    return checked.xcom_value
+            except WatermarkError as error:
+                raise self._failure(error) from None
+            self._refuse_to_skip_blind()
+            details = next_kwargs or {}
+            if details.get("error") != "Trigger timeout" and self.soft_fail:
+                trace = "".join(details.get("traceback") or ())
+                raise WatermarkError(
+                    f"The trigger failed before the timeout: {details.get('error')}\n{trace}"
+                )
+        return super().resume_execution(next_method, next_kwargs, context)
+
+    def _refuse_to_skip_blind(self) -> None:
+        if self._fault and self.soft_fail:
+            raise UnavailableError(
+                f"{self._fault} The sensor timed out without being able to tell, so it fails rather than skips."
+            ) from None
+
+    def _failure(self, error: Exception) -> Exception:
+        return AirflowSkipException(f"Skipping, as never_fail is set: {error}") if self.never_fail else error

@@ -1,0 +1,210 @@
+"""One poll for each table in a triggerer, however many triggers wait on it."""
+
+import asyncio
+import contextvars
+import heapq
+import itertools
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from airflow_watermark.core.readiness import has_passed, time_of
+from airflow_watermark.core.redaction import describe_error
+from airflow_watermark.core.status import Reader, Status, fault_status
+from airflow_watermark.core.tables import TableRef
+from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.hooks._readers import ExplainedReader, connection_key
+from airflow_watermark.triggers._lanes import Lane
+
+#: Waiters of one table that hear of a new reason in one round. Each writes a log line; the rest follow.
+_TOLD_PER_ROUND = 100
+#: Waiters woken before the event loop gets a turn.
+_WAKE_BATCH = 100
+#: An error must repeat before it fails tasks: Airflow reports a passing fault as a missing connection.
+_ERRORS_TO_FAIL = 3
+#: Seconds between reads that are made ahead of time.
+_SOON = 1.0
+_LONGEST_BACKOFF = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    #: On a fault, this has no watermark and says what went wrong.
+    status: Status
+    #: Set when the fault is a lasting one.
+    error: WatermarkError | None = None
+
+
+class Subscription:
+    """One waiter's interest in one table. ``wake`` is set when there is something to look at."""
+
+    __slots__ = ("active", "first_round", "interval", "poll", "ref", "target", "wake")
+
+    def __init__(
+        self, poll: "_Poll", ref: TableRef, target: int, interval: float, wake: asyncio.Event
+    ) -> None:
+        self.poll = poll
+        self.ref = ref
+        self.target = target
+        self.interval = interval
+        self.wake = wake
+        self.active = True
+        # An earlier read may predate a reset or a rollback that this waiter's sensor has seen.
+        self.first_round = poll.started + 1
+
+    @property
+    def reading(self) -> Reading | None:
+        return self.poll.reading if self.poll.finished >= self.first_round else None
+
+    async def pin(self, status: Status) -> Status:
+        lane = self.poll.lane
+        return await lane.run(self.ref.table, lambda: lane.hook._reader(self.ref).pin(status, self.target))
+
+
+class _Poll:
+    def __init__(self, ref: TableRef, lane: Lane) -> None:
+        self.ref = ref
+        self.lane = lane
+        self.reading: Reading | None = None
+        self.started = self.finished = 0
+        self.members: set[Subscription] = set()
+        self._reader: Reader | None = None
+        self._faults = self._errors = 0
+        self._intervals = Counter[float]()
+        self._order = itertools.count()
+        self._by_target: list[tuple[int, int, Subscription]] = []
+        self._passed: set[Subscription] = set()
+        #: Everyone, longest without news first, and how many of them have not heard the latest.
+        self._queue: dict[Subscription, None] = {}
+        self._untold = 0
+        self._hurry = False
+        self._replan = asyncio.Event()
+        # An empty context, or its logs would go to the task that happened to come first.
+        self.task = asyncio.get_running_loop().create_task(self._run(), context=contextvars.Context())
+
+    def add(self, member: Subscription) -> None:
+        self.members.add(member)
+        self._queue[member] = None
+        self._untold = len(self._queue)
+        self._intervals[member.interval] += 1
+        heapq.heappush(self._by_target, (member.target, next(self._order), member))
+        self._hurry |= self.reading is not None and has_passed(self.reading.status, member.target)
+        self._replan.set()
+
+    def remove(self, member: Subscription) -> None:
+        member.active = False
+        self.members.remove(member)
+        self._passed.discard(member)
+        del self._queue[member]
+        self._intervals -= Counter([member.interval])
+        if len(self._by_target) > 2 * len(self.members) + 16:
+            self._by_target = [entry for entry in self._by_target if entry[2].active]
+            heapq.heapify(self._by_target)
+
+    async def _run(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            began, self._hurry = loop.time(), False
+            self.started += 1
+            reading = await self._read()
+            changed, self.reading, self.finished = reading != self.reading, reading, self.started
+            await self._announce(reading, changed)
+            # Never later than the interval, and spread out so that tables do not stay in step.
+            jitter = random.uniform(0.9, 1)
+            while (remaining := began + jitter * self._pause() - loop.time()) > 0:
+                self._replan.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(remaining):
+                        await self._replan.wait()
+
+    def _pause(self) -> float:
+        interval = min(self._intervals, default=_SOON)
+        if self._hurry or 0 < self._errors < _ERRORS_TO_FAIL:
+            return min(interval, _SOON * max(1, self._errors))
+        backoff = interval * 2 ** min(max(self._faults - 1, 0), 3)
+        return float(max(interval, min(backoff, _LONGEST_BACKOFF)))
+
+    async def _read(self) -> Reading:
+        try:
+            status = await self.lane.run(self.ref.table, self._read_blocking)
+        except Exception as error:
+            self._reader = None  # One that timed out may still be in use.
+            self._faults += 1
+            if not isinstance(error, WatermarkError):
+                error = WatermarkError(f"{self.ref.table}: reading failed ({describe_error(error)}).")
+            passing = isinstance(error, UnavailableError)
+            self._errors = 0 if passing else self._errors + 1
+            status = fault_status(self.ref.table, error)
+            if self._errors < _ERRORS_TO_FAIL:
+                return Reading(status)
+            return Reading(status, error)
+        self._faults = self._errors = 0
+        return Reading(status)
+
+    def _read_blocking(self) -> Status:
+        # Made here, off the event loop, because the first one imports pyiceberg.
+        reader = self._reader = self._reader or ExplainedReader(self.lane.hook._reader(self.ref))
+        return reader.read()
+
+    async def _announce(self, reading: Reading, changed: bool) -> None:
+        if reading.error:
+            await _wake(list(self.members))
+            return
+        due = [
+            member
+            for member in self._passed
+            if changed or member.ref.needs_pin or member.first_round == self.finished
+        ]
+        time = time_of(reading.status)
+        while time is not None and self._by_target and self._by_target[0][0] <= time:
+            member = heapq.heappop(self._by_target)[2]
+            if member.active:
+                self._passed.add(member)
+                due.append(member)
+                self._hurry |= member.reading is None
+        if changed:
+            self._untold = len(self._queue)
+        for member in list(itertools.islice(self._queue, min(self._untold, _TOLD_PER_ROUND))):
+            self._queue[member] = self._queue.pop(member)
+            # One who joined during this read hears of the next.
+            self._untold -= member.reading is not None
+            due.append(member)
+        await _wake(due)
+
+
+async def _wake(members: Iterable[Subscription]) -> None:
+    for count, member in enumerate(members, 1):
+        member.wake.set()
+        if count % _WAKE_BATCH == 0:
+            await asyncio.sleep(0)
+
+
+_polls: dict[tuple[asyncio.AbstractEventLoop, TableRef], _Poll] = {}
+_lanes: dict[tuple[asyncio.AbstractEventLoop, object], Lane] = {}
+
+
+@contextmanager
+def subscribe(ref: TableRef, target: int, interval: float, wake: asyncio.Event) -> Iterator[Subscription]:
+    """Join the table's poll. The last to leave ends it, and the last table drops the connection's client."""
+    loop = asyncio.get_running_loop()
+    poll_key, lane_key = (loop, ref.polled), (loop, connection_key(ref))
+    if poll_key not in _polls:
+        if lane_key not in _lanes:
+            _lanes[lane_key] = Lane(ref)
+        _lanes[lane_key].tables += 1
+        _polls[poll_key] = _Poll(ref.polled, _lanes[lane_key])
+    poll = _polls[poll_key]
+    member = Subscription(poll, ref, target, interval, wake)
+    poll.add(member)
+    try:
+        yield member
+    finally:
+        poll.remove(member)
+        if not poll.members:
+            del _polls[poll_key]
+            poll.task.cancel()
+            poll.lane.tables -= 1
+            if not poll.lane.tables:
+                del _lanes[lane_key]
