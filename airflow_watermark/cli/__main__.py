@@ -1,0 +1,3 @@
+from airflow_watermark.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,186 @@
+"""Reaches tables through an Airflow connection, a pyiceberg catalog or a Paimon warehouse.
+
+A command for Iceberg alone calls ``add_catalog_arguments(parser)`` and then ``open_catalog(args)``.
+Only a connection imports Airflow.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from airflow_watermark.core.status import Reader
+from airflow_watermark.core.tables import IcebergTable, PaimonTable, TableRef, check_table_name
+from airflow_watermark.exceptions import ConfigurationError
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
+
+DEFAULT_CONNECTION = "iceberg_default"
+
+_PAIMON_ONLY = ("timezone", "branch", "consumer_id", "release_on_end_of_input")
+
+
+def add_catalog_arguments(parser: argparse.ArgumentParser, *, reading: bool = False) -> None:
+    """With ``reading``, also Paimon's options, and the rest of what a sensor can be told."""
+    group = parser.add_argument_group(
+        "where the table is", f"By default, the Airflow connection {DEFAULT_CONNECTION}."
+    )
+    kinds = "iceberg or paimon" if reading else "iceberg"
+    group.add_argument("--conn-id", metavar="ID", help=f"an Airflow connection of type {kinds}")
+    group.add_argument(
+        "--catalog",
+        metavar="NAME",
+        help="a pyiceberg catalog, from .pyiceberg.yaml or the environment; with --conn-id, its catalog_name",
+    )
+    group.add_argument(
+        "--warehouse", metavar="PATH", help="a Paimon warehouse" if reading else argparse.SUPPRESS
+    )
+    group.add_argument(
+        "--option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"an option of {'that catalog or warehouse' if reading else 'that catalog'}; can be repeated",
+    )
+    if reading:
+        group = parser.add_argument_group("how to read it")
+        group.add_argument("--read-from", metavar="SYSTEM", help="Iceberg: another system's watermark")
+        group.add_argument("--timezone", metavar="ZONE", help="Paimon: the zone of a row time that has none")
+        group.add_argument("--branch", metavar="NAME", help="Paimon: a branch to read instead of main")
+        group.add_argument("--consumer-id", metavar="ID", help="Paimon: follow this streaming consumer")
+        group.add_argument(
+            "--release-on-end-of-input", action="store_true", help="Paimon: end of input completes everything"
+        )
+
+
+def open_catalog(args: argparse.Namespace) -> Catalog:
+    """The Iceberg catalog that the arguments name."""
+    return Lake(args).catalog
+
+
+def parse_pairs(pairs: Sequence[str], option: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for position, pair in enumerate(pairs, 1):
+        key, equals, value = pair.partition("=")
+        if not (equals and key.strip()):
+            # A catalog's option may be a secret.
+            shown = f"number {position}" if option == "--option" else repr(pair)
+            raise ConfigurationError(f"{option} {shown} is not a key and a value. Write it as KEY=VALUE.")
+        if found.setdefault(key.strip(), value.strip()) != value.strip():
+            raise ConfigurationError(f"{option} gives {key.strip()!r} two different values. Keep one.")
+    return found
+
+
+class Lake:
+    """Where a command's tables are."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args = args
+        self._options = parse_pairs(args.option, "--option")
+        if args.warehouse is not None and (args.conn_id, args.catalog) != (None, None):
+            raise ConfigurationError(
+                "--warehouse names a Paimon warehouse, and cannot go with --conn-id or --catalog. "
+                "For an Iceberg catalog's warehouse, pass --option warehouse=PATH."
+            )
+        for name in ("conn_id", "catalog", "warehouse"):
+            # An unset shell variable must not fall back to another catalog.
+            if getattr(args, name) is not None and not getattr(args, name).strip():
+                raise ConfigurationError(f"{_flag(name)} is empty. Give it a value.")
+        direct = args.conn_id is None and (args.catalog or args.warehouse)
+        self.conn_id: str | None = None if direct else (args.conn_id or DEFAULT_CONNECTION).strip()
+        if self.conn_id and self._options:
+            raise ConfigurationError(
+                "--option goes with --catalog or --warehouse. A connection keeps its options in its extra."
+            )
+
+    @cached_property
+    def format(self) -> str:
+        if self.conn_id is None:
+            return "paimon" if self._args.warehouse else "iceberg"
+        from airflow_watermark.cli.connections import connection_format
+
+        return connection_format(self.conn_id)
+
+    @property
+    def flags(self) -> list[str]:
+        """The arguments that lead here again, for a suggested command. Options may be secret."""
+        given = [(name, getattr(self._args, name)) for name in ("conn_id", "catalog", "warehouse")]
+        flags = [part for name, value in given if value for part in (_flag(name), value)]
+        return flags + [part for key in self._options for part in ("--option", f"{key}=...")]
+
+    @cached_property
+    def hook(self) -> Any:
+        """The connection's hook. None without a connection."""
+        if self.conn_id is None:
+            return None
+        from airflow_watermark.hooks._readers import hook_for
+
+        return hook_for(self.ref("any.table"))
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        if self.format != "iceberg":
+            raise ConfigurationError(
+                "This command is for Iceberg tables. A Paimon table's watermark comes from its writer: "
+                "use status, explain or wait."
+            )
+        if self.hook is None:
+            return self._load_catalog(self._args.catalog.strip())
+        catalog: Catalog = self.hook.get_conn()
+        return catalog
+
+    def ref(self, table: str) -> TableRef:
+        name, conn_id = check_table_name(table), self.conn_id or ""
+        given = {key: value for key in (*_PAIMON_ONLY, "read_from") if (value := vars(self._args).get(key))}
+        for key in given:
+            if (key in _PAIMON_ONLY) != (self.format == "paimon"):
+                raise ConfigurationError(
+                    f"{_flag(key)} is not for {self.format.title()} tables. Leave it out."
+                )
+        if self.format == "iceberg":
+            return IcebergTable(name, conn_id=conn_id, catalog_name=self._args.catalog, **given)
+        if self._args.catalog:
+            raise ConfigurationError("--catalog is not for Paimon tables. Leave it out.")
+        return PaimonTable(name, conn_id=conn_id, **given)
+
+    def reader(self, table: str) -> Reader:
+        """Through a connection, it adds the publisher's recorded reason, as a sensor's does."""
+        ref = self.ref(table)
+        if self.hook is not None:
+            from airflow_watermark.hooks._readers import ExplainedReader
+
+            return ExplainedReader(self.hook._reader(ref))
+        if isinstance(ref, IcebergTable):
+            from airflow_watermark.iceberg.reader import IcebergReader
+
+            return IcebergReader(lambda: self.catalog, ref.table, ref.read_from)
+        from airflow_watermark.paimon.catalog import open_catalog as open_paimon
+        from airflow_watermark.paimon.reader import PaimonReader
+
+        warehouse = open_paimon({**self._options, "warehouse": self._args.warehouse})
+        return PaimonReader(lambda: warehouse, ref)
+
+    def _load_catalog(self, name: str) -> Catalog:
+        from pyiceberg.catalog import load_catalog
+        from pyiceberg.utils.config import Config
+
+        from airflow_watermark.iceberg.catalogs import prepare
+        from airflow_watermark.iceberg.faults import translated
+
+        config = Config()
+        options = {**(config.get_catalog_config(name) or {}), **self._options}
+        if not options:
+            known = ", ".join(config.get_known_catalogs())
+            raise ConfigurationError(
+                f"pyiceberg knows no catalog {name!r}{f', only {known}' if known else ''}. Describe it in "
+                f"~/.pyiceberg.yaml, or pass --option uri=... For an Airflow connection, use --conn-id."
+            )
+        with translated(f"catalog {name!r}", options):
+            return prepare(load_catalog(name, **options))  # type: ignore[arg-type]
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,92 @@
+"""The entry point: chooses a command, and turns errors into exit codes.
+
+A command is a module of this package with ``add_arguments(parser)`` and ``run(args) -> int``. It gets
+``args.json`` for free, and reports a user's mistake by raising a ``WatermarkError``.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from enum import IntEnum
+from importlib import import_module
+from typing import Any
+
+from airflow_watermark import __version__
+from airflow_watermark.exceptions import UnavailableError, WatermarkError
+
+DESCRIPTION = "Inspect, set up and repair the watermarks of Iceberg and Paimon tables."
+COMMANDS = {
+    "status": "Show each table's watermark, lag and state.",
+    "explain": "Say why a watermark is where it is, and what to do.",
+    "init": "Check settings against a table's schema, then set them.",
+    "publish": "Compute the watermark, and publish it if it is an advance.",
+    "wait": "Wait until the watermark reaches a target.",
+    "late": "List the released partitions that have since received rows.",
+    "reset": "Set a watermark by hand, up or down.",
+    "backtest": "Replay a table's history to compare settings.",
+}
+
+
+class Exit(IntEnum):
+    OK = 0
+    #: The command ran, and the answer is no: a timeout, a limit passed, a change declined.
+    NO = 1
+    MISTAKE = 2
+    UNAVAILABLE = 3
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="airflow-watermark", description=DESCRIPTION)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        attach(commands.add_parser(name, help=summary, description=summary), name)
+    args = parser.parse_args(argv)
+    if not hasattr(args, "watermark_command"):
+        parser.print_help(sys.stderr)
+        return Exit.MISTAKE
+    return dispatch(args)
+
+
+def attach(parser: argparse.ArgumentParser, name: str) -> None:
+    """Give ``parser`` a command's arguments when it comes to be used, so that no other is imported."""
+
+    def parse_known_args(*args: Any, **kwargs: Any) -> Any:
+        del parser.parse_known_args
+        command = import_module(f"{__package__}.{name}")
+        command.add_arguments(parser)
+        if "--json" not in parser._option_string_actions:
+            parser.add_argument("--json", action="store_true", help="print the result as JSON")
+        parser.set_defaults(watermark_command=command)
+        # An abbreviation that works today would break when an option is added.
+        parser.allow_abbrev = False
+        return parser.parse_known_args(*args, **kwargs)
+
+    parser.parse_known_args = parse_known_args  # type: ignore[method-assign]
+
+
+def dispatch(args: argparse.Namespace) -> int:
+    from airflow_watermark.cli import output
+
+    try:
+        code = int(args.watermark_command.run(args))
+        sys.stdout.flush()
+        return code
+    except WatermarkError as error:
+        output.error(error)
+        if args.json:
+            output.print_json({"error": type(error).__name__, "message": str(error)})
+        return exit_code(error)
+    except KeyboardInterrupt:
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        # Or Python would complain again when it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.PIPE_CLOSED
+
+
+def exit_code(error: WatermarkError) -> Exit:
+    return Exit.UNAVAILABLE if isinstance(error, UnavailableError) else Exit.MISTAKE
