@@ -55,6 +55,7 @@ class AirflowStack:
             airflow.wait_for_run("orders", run_id)
 
     Daemons are named `api-server`, `scheduler`, `dag-processor`, `triggerer`, `triggerer-2`, and so on.
+    On SQLite there is also `execution-api`, the half of the API server that tasks talk to.
     There is one user for each role, named after it. Dags start paused, as on any Airflow.
 
     :param home: AIRFLOW_HOME. The daemons' output goes to `daemons/` within it.
@@ -79,6 +80,13 @@ class AirflowStack:
         self.dags_folder = (dags_folder or home / "dags").resolve()
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
+        # On SQLite one server deadlocks: a REST call writes its audit log on the event loop, and waits
+        # there for a task's transaction, which needs that loop to commit.
+        self._servers = {"api-server": ("all" if database_url else "core", self.port)}
+        if not database_url:
+            self._servers["execution-api"] = ("execution", free_port())
+        execution_port = self._servers.get("execution-api", self._servers["api-server"])[1]
+        self._execution_url = f"http://127.0.0.1:{execution_port}/execution/"
         self.passwords = {role: secrets.token_hex(6) for role in _ROLES}
         self.triggerers = [f"triggerer-{n}" if n > 1 else "triggerer" for n in range(1, triggerers + 1)]
         self.daemons: dict[str, Daemon] = {}
@@ -87,7 +95,7 @@ class AirflowStack:
         config = {
             **_CONFIG,
             "CORE__DAGS_FOLDER": str(self.dags_folder),
-            "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
+            "CORE__EXECUTION_API_SERVER_URL": self._execution_url,
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.home / "passwords.json"),
             "API__PORT": str(self.port),
             "API__BASE_URL": self.url,
@@ -135,9 +143,14 @@ class AirflowStack:
         """Start a daemon that is not running. It takes some seconds to begin work."""
         if name in self.daemons:
             raise ValueError(f"{name} is already running.")
-        command = "triggerer" if name.startswith("triggerer") else name
-        flags = ["--skip-serve-logs"] if command in ("scheduler", "triggerer") else []
-        self.daemons[name] = self._spawn(name, command, *flags)
+        if name in self._servers:
+            apps, port = self._servers[name]
+            arguments = ["api-server", "--apps", apps, "--port", str(port)]
+        elif name == "scheduler" or name.startswith("triggerer"):
+            arguments = [name.partition("-")[0], "--skip-serve-logs"]
+        else:
+            arguments = [name]
+        self.daemons[name] = self._spawn(name, *arguments)
 
     def stop(self, name: str) -> None:
         """SIGTERM a daemon and wait for it to end."""
@@ -152,7 +165,7 @@ class AirflowStack:
     def restart(self, name: str, *, kill: bool = False) -> None:
         (self.kill if kill else self.stop)(name)
         self.start(name)
-        if name == "api-server":
+        if name in self._servers:
             self.wait(self._health, "the API server")
 
     def cli(self, *arguments: str) -> str:
@@ -247,7 +260,7 @@ class AirflowStack:
         passwords.touch(0o600)
         passwords.write_text(json.dumps(self.passwords))
         self.cli("db", "migrate")
-        for name in ("api-server", "scheduler", "dag-processor", *self.triggerers):
+        for name in (*self._servers, "scheduler", "dag-processor", *self.triggerers):
             self.start(name)
         parts = ["metadatabase", "scheduler", "dag_processor", *self.triggerers[:1]]
 
@@ -261,6 +274,7 @@ class AirflowStack:
         with requests.Session() as session:
             session.trust_env = False
             try:
+                session.get(f"{self._execution_url}health", timeout=60).raise_for_status()
                 return dict(session.get(f"{self.url}/api/v2/monitor/health", timeout=30).json())
             except requests.RequestException:
                 return {}
