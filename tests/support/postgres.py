@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg2
@@ -30,6 +31,18 @@ class Postgres:
         initdb = [self._bin / "initdb", "-D", self._data, "-U", "tests", "-A", "trust"]
         initdb += ["-E", "UTF8", "--locale=C", "--no-sync"]
         subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **self._options)
+
+    @classmethod
+    @contextmanager
+    def temporary(cls):
+        # Not tmp_path, whose parents the unprivileged user cannot enter.
+        with tempfile.TemporaryDirectory(prefix="watermark-postgres-") as folder:
+            server = cls(Path(folder))
+            try:
+                server.start()
+                yield server
+            finally:
+                server.stop()
 
     def start(self):
         """Start, or start again after `stop`, on the same port with the same data."""
@@ -84,11 +97,5 @@ def _binaries():
 
 @pytest.fixture(scope="session")
 def postgres():
-    # Not tmp_path, whose parents the unprivileged user cannot enter.
-    with tempfile.TemporaryDirectory(prefix="watermark-postgres-") as folder:
-        server = Postgres(Path(folder))
-        try:
-            server.start()
-            yield server
-        finally:
-            server.stop()
+    with Postgres.temporary() as server:
+        yield server

@@ -1,0 +1,15 @@
+"""
+Keep the watermarks of the Iceberg tables in `lake` up to date.
+
+A table takes part once it names its event-time column:
+
+    ALTER TABLE lake.flights SET TBLPROPERTIES ('watermark.event-time-column' = 'scheduled_at')
+"""
+
+from airflow.sdk import DAG
+
+from airflow_watermark.operators.iceberg import PublishWatermarkOperator
+
+# A run with nothing to advance writes nothing to the tables, so it can be frequent.
+with DAG("publish_watermarks", schedule="* * * * *", catchup=False, max_active_runs=1, doc_md=__doc__):
+    PublishWatermarkOperator(task_id="publish", namespace="lake")

@@ -1,0 +1,62 @@
+"""A streaming writer that knows nothing of watermarks: plain pyiceberg appends, on the data's clock."""
+
+import json
+from collections import deque
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pyarrow as pa
+from pyiceberg.catalog.sql import SqlCatalog
+
+from demo.flights import Flight
+
+TABLE = "lake.flights"
+COMMIT_INTERVAL = timedelta(minutes=5)
+
+_SCHEMA = pa.schema(
+    [("scheduled_at", pa.timestamp("us", "UTC")), ("origin", pa.string()), ("flight", pa.string())]
+)
+
+
+class Writer:
+    """
+    :param flights: In the order they arrive.
+    :param outage: No commit falls within it. The first commit after it holds the whole backlog.
+    """
+
+    def __init__(self, folder: Path, flights: Iterable[Flight], outage: tuple[datetime, datetime]) -> None:
+        folder.mkdir()
+        options = {"uri": f"sqlite:///{folder}/catalog.db?timeout=60", "warehouse": f"file://{folder}"}
+        connection = {"conn_type": "iceberg", "extra": {"type": "sql", **options}}
+        self.environment = {"AIRFLOW_CONN_ICEBERG_DEFAULT": json.dumps(connection)}
+        self.outage = outage
+        self.pending = deque(flights)
+        #: The data's time of each commit, by snapshot id, oldest first.
+        self.commits: dict[int, datetime] = {}
+        catalog = SqlCatalog("iceberg_default", **options)
+        catalog.create_namespace("lake")
+        # The one setting that a table needs. The rest are defaults.
+        properties = {"watermark.event-time-column": "scheduled_at"}
+        self._table = catalog.create_table(TABLE, _SCHEMA, properties=properties)
+
+    def commit(self, now: datetime) -> int:
+        """Append the rows that have arrived by `now`, and return how many."""
+        if self.outage[0] < now < self.outage[1]:
+            return 0
+        rows = []
+        while self.pending and self.pending[0].arrival_time <= now:
+            flight = self.pending.popleft()
+            rows.append({"scheduled_at": flight.event_time, "origin": flight.origin, "flight": flight.number})
+        if rows:
+            self._table.refresh().append(pa.Table.from_pylist(rows, _SCHEMA))
+            self.commits[self._table.snapshots()[-1].snapshot_id] = now
+        return len(rows)
+
+    def count(self, start: datetime, end: datetime, as_of: datetime | None = None) -> int:
+        """Read the rows of `[start, end)` from the table, as it was at a time of the data's or as it is."""
+        snapshots = [id_ for id_, time in self.commits.items() if as_of is None or time <= as_of]
+        if not snapshots:
+            return 0
+        within = f"scheduled_at >= '{start.isoformat()}' AND scheduled_at < '{end.isoformat()}'"
+        return int(self._table.scan(within, snapshot_id=snapshots[-1]).to_arrow().num_rows)
