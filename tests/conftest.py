@@ -17,6 +17,7 @@ os.environ.update(
 
 pytest_plugins = [
     "tests.support.lake",
+    "tests.support.iceberg",
     "tests.support.airflow",
     "tests.support.paimon",
     "tests.support.paimon_rest",

@@ -107,7 +107,12 @@ def _commit(table: Table, fences: Mapping[str, int], new_fence: str, change: Cha
         for tag, age in {**change.tags, new_fence: _FENCE_AGE}.items():
             steps.append(
                 updates.SetSnapshotRefUpdate(
-                    ref_name=tag, type=SnapshotRefType.TAG, snapshot_id=change.snapshot_id, max_ref_age_ms=age
+                    ref_name=tag,
+                    type=SnapshotRefType.TAG,
+                    snapshot_id=change.snapshot_id,
+                    max_ref_age_ms=age,
+                    max_snapshot_age_ms=None,
+                    min_snapshots_to_keep=None,
                 )
             )
     gone = sorted({*fences, *change.drop_tags} - set(change.tags))

@@ -48,6 +48,7 @@ def propagate(
             )
         supplied = missing_settings(view.properties, {**(settings or {}), "mode": "propagated"})
         view = TableView(loaded.metadata, supplied)
+        view.check_not_future(now)
         if view.rollback:
             return changes.rolled_back(name, view)
         if view.settings.paused:

@@ -65,6 +65,7 @@ class _Publisher:
         view = TableView(table.metadata, missing_settings(table.properties, self._supplied))
         if reason := self._not_ours(view):
             return changes.left_alone(name, view, reason)
+        view.check_not_future(now)
         if view.rollback:
             return changes.rolled_back(name, view)
 

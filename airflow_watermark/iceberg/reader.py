@@ -9,11 +9,11 @@ from pyiceberg.catalog import Catalog
 from airflow_watermark.core import reasons
 from airflow_watermark.core.foreign import Foreign, parse_foreign
 from airflow_watermark.core.settings import EVENT_TIME_COLUMN
-from airflow_watermark.core.state import FINALIZED_THROUGH, Basis
+from airflow_watermark.core.state import Basis
 from airflow_watermark.core.status import State, Status
 from airflow_watermark.core.tables import check_table_name
-from airflow_watermark.core.times import FUTURE_TOLERANCE, iso, show_time, to_millis
-from airflow_watermark.exceptions import MalformedStateError, TableNotFoundError, WatermarkError
+from airflow_watermark.core.times import show_time, to_millis
+from airflow_watermark.exceptions import TableNotFoundError, WatermarkError
 from airflow_watermark.iceberg.catalogs import MetadataWatcher
 from airflow_watermark.iceberg.faults import translated
 from airflow_watermark.iceberg.foreign import read_foreign
@@ -88,11 +88,8 @@ def status_of(name: str, view: TableView, now: int, foreign: Foreign | None = No
             table=name, watermark=watermark, state=state, reason=reason, valid_from=settings.valid_from
         )
 
+    view.check_not_future(now)
     published = view.published
-    if published and published.watermark > now + FUTURE_TOLERANCE:
-        raise MalformedStateError(
-            f"{FINALIZED_THROUGH} is {iso(published.watermark)}, which is in the future. Reset the watermark."
-        )
     if view.rollback:
         state, reason = State.ROLLED_BACK, view.rollback
     elif settings.paused:

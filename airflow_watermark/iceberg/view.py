@@ -7,7 +7,8 @@ from pyiceberg.table.metadata import TableMetadata
 from airflow_watermark.core import state
 from airflow_watermark.core.settings import Settings, parse_settings
 from airflow_watermark.core.status import Watermark, watermark_at
-from airflow_watermark.core.times import show_time
+from airflow_watermark.core.times import FUTURE_TOLERANCE, iso, show_time
+from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.iceberg.lineage import Lineage
 
 
@@ -31,6 +32,14 @@ class TableView:
     @cached_property
     def published(self) -> state.Published | None:
         return state.read_published(self.properties)
+
+    def check_not_future(self, now: int) -> None:
+        """No publisher writes such a value, and it would release every hour up to it."""
+        if self.published and self.published.watermark > now + FUTURE_TOLERANCE:
+            raise MalformedStateError(
+                f"{state.FINALIZED_THROUGH} is {iso(self.published.watermark)}, which is in the future. "
+                "Reset the watermark."
+            )
 
     @cached_property
     def rollback(self) -> str | None:

@@ -83,7 +83,7 @@ class LateDataOperator(IcebergOperator):
         if self.action == "fail" and report.late_rows + report.changed_rows_at_most > self.tolerance:
             raise LateDataError(
                 f"{report.table}: {report.late_rows:,} late rows and at most {report.changed_rows_at_most:,} "
-                f"changed ones, above the tolerance of {self.tolerance:,}. Reprocess the partitions logged above."
+                f"changed ones, above the tolerance of {self.tolerance:,}. Reprocess the logged partitions."
             )
         if self.action == "fail" and report.gap:
             raise LateDataError(

@@ -152,7 +152,7 @@ class WatermarkSensor(BaseSensorOperator):
     def _refuse_to_skip_blind(self) -> None:
         if self._fault and self.soft_fail:
             raise UnavailableError(
-                f"{self._fault} The sensor timed out without being able to tell, so it fails rather than skips."
+                f"{self._fault} The table was unreadable at the timeout, so this fails rather than skips."
             ) from None
 
     def _failure(self, error: Exception) -> Exception:

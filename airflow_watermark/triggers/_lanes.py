@@ -41,6 +41,9 @@ class _DaemonThreads(Executor):
         return future
 
 
+_EXECUTOR: Any = _DaemonThreads()
+
+
 class Lane:
     """One connection's hook and threads."""
 
@@ -57,9 +60,7 @@ class Lane:
                     f"{table}: {len(self._left_behind)} earlier reads are still unanswered."
                 )
             # Through asgiref, so that Airflow 3.1 can reach its supervisor from the thread.
-            work = asyncio.ensure_future(
-                sync_to_async(call, thread_sensitive=False, executor=_DaemonThreads())()
-            )
+            work = asyncio.ensure_future(sync_to_async(call, thread_sensitive=False, executor=_EXECUTOR)())
             try:
                 await asyncio.wait([work], timeout=READ_TIMEOUT)
             finally:

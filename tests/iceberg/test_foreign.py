@@ -1,0 +1,85 @@
+import pytest
+
+from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from tests.support.iceberg import ORDERS, publish, roll_back
+from tests.support.lake import at
+
+VALID_THROUGH = "kafka.connect.valid-through-ts"
+
+
+def millis(time):
+    return str(int(at(time).timestamp() * 1000))
+
+
+def test_kafka_connect_gives_the_highest_value_in_retained_history(lake, hook):
+    lake.create(read_from="Kafka Connect")
+    first = lake.append("09:00")
+    assert hook.get_watermark(ORDERS) is None
+    best = lake.append("10:00", summary={VALID_THROUGH: "2026-03-01T10:05Z"})
+    lake.append("10:00", summary={VALID_THROUGH: "2026-03-01T09:40Z"})
+    lake.append("10:00")
+
+    watermark = hook.get_watermark(ORDERS)
+
+    assert (watermark.time, watermark.snapshot_id) == (at("10:05"), best)
+    roll_back(lake, first)
+    assert hook.get_watermark(ORDERS) is None
+
+
+@pytest.mark.parametrize(
+    ("read_from", "properties", "summary"),
+    [
+        ("kafka-connect", {}, {"kafka.connect.vtts": millis("10:05")}),
+        ("netflix", {"flink.watermark.eu": millis("10:05"), "flink.watermark.us": millis("11:00")}, {}),
+        ("gobblin", {"completionWatermark": millis("10:05")}, {}),
+        ("amoro", {"watermark.table": millis("10:05"), "watermark.base": "-1"}, {}),
+        ("property:my:key:us", {"my:key": millis("10:05") + "000"}, {}),
+        ("summary:done:iso", {}, {"done": "2026-03-01T12:05:00+02:00"}),
+    ],
+)
+def test_each_system_by_keyword(lake, hook, read_from, properties, summary):
+    lake.create(properties=properties)
+    lake.append("10:00", summary=summary)
+    assert hook.get_watermark(ORDERS, read_from=read_from).time == at("10:05")
+    assert hook.get_watermark(ORDERS) is None
+
+
+@pytest.mark.parametrize(
+    ("read_from", "properties"),
+    [
+        ("gobblin", {"completionWatermark": "-1"}),
+        ("gobblin", {}),
+        ("netflix", {"flink.watermark.eu": millis("10:05"), "flink.watermark.us": str(-(2**63))}),
+    ],
+)
+def test_an_unset_value_is_no_watermark(lake, hook, read_from, properties):
+    lake.create(read_from=read_from, properties=properties)
+    lake.append("10:00")
+    assert hook.get_watermark(ORDERS) is None
+
+
+def test_microseconds_declared_as_milliseconds_name_the_unit(lake, hook):
+    lake.create(read_from="gobblin", properties={"completionWatermark": millis("10:05") + "000"})
+    lake.append("10:00")
+    with pytest.raises(ConfigurationError, match=r"lake\.orders: completionWatermark .* unit ms"):
+        hook.get_watermark(ORDERS)
+
+
+def test_a_malformed_value_and_an_unknown_system_are_errors(lake, hook):
+    lake.create(properties={"completionWatermark": "soon"})
+    lake.append("10:00")
+    with pytest.raises(MalformedStateError, match="'soon'"):
+        hook.get_watermark(ORDERS, read_from="gobblin")
+    with pytest.raises(ConfigurationError, match=r"lake\.orders.*'goblin'.*gobblin"):
+        hook.get_watermark(ORDERS, read_from="goblin")
+
+
+def test_no_publisher_writes_under_read_from(lake, hook):
+    lake.create(read_from="gobblin")
+    assert not publish(lake, "10:20").advanced
+    inputs = {"table": "lake.cdc", "watermark": "2026-03-01T10:00Z"}
+    with pytest.raises(ConfigurationError, match=r"watermark\.read-from"):
+        hook.propagate_watermark(ORDERS, inputs)
+    with pytest.raises(ConfigurationError, match=r"watermark\.read-from"):
+        hook.reset_watermark(ORDERS, None)
+    assert "watermark.finalized-through" not in lake.load().properties

@@ -1,0 +1,115 @@
+import pytest
+from pyiceberg.table.snapshots import Operation
+
+from airflow_watermark.core import state
+from airflow_watermark.exceptions import ConfigurationError
+from tests.support.iceberg import ORDERS, commit_as, compact, drop_fences, publish, relabel, roll_back
+from tests.support.lake import at, rows
+
+
+def counts(report):
+    return {p.start.strftime("%H:%M"): (p.late_rows, p.changed_rows_at_most) for p in report.partitions}
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_late_rows_are_reported_once_and_a_rewrite_only_as_changed(lake, hook, version):
+    lake.create(properties={"format-version": version})
+    lake.append("07:10", "07:20", "07:30")
+    publish(lake, "11:20")
+    lake.append("08:00", "08:59:59.999", "11:00", "11:30")
+
+    first = hook.get_late_data(ORDERS)
+    assert (counts(first), first.gap) == ({"08:00": (2, 0)}, None)
+    assert first.partitions[0].end == at("09:00")
+
+    lake.load().delete("ts == '2026-03-01T07:10:00+00:00'")
+    compact(lake)
+    second = hook.get_late_data(ORDERS, since=first.cursor)
+    assert counts(second) == {"07:00": (0, 2)}
+    assert counts(hook.get_late_data(ORDERS, since=second.cursor)) == {}
+    assert hook.get_late_data(ORDERS, until=first.cursor) == first
+
+
+def test_each_commit_is_measured_against_the_watermark_of_its_time(lake, hook):
+    lake.create()
+    publish(lake, "09:20")
+    lake.append("08:30", "09:30", "10:30")
+    publish(lake, "11:20")
+    lake.append("10:40")
+    assert counts(hook.get_late_data(ORDERS)) == {"08:00": (1, 0), "10:00": (1, 0)}
+
+
+def test_pyicebergs_upsert_is_an_upper_bound_and_the_next_append_is_exact(lake, hook):
+    lake.create()
+    lake.append("07:10", "07:20")
+    lake.load().append(rows("11:20").set_column(0, "id", [[9]]))
+    publish(lake)
+    lake.load().upsert(rows("07:15"), join_cols=["id"])
+    lake.append("08:10")
+    assert counts(hook.get_late_data(ORDERS)) == {"07:00": (0, 2), "08:00": (1, 0)}
+
+
+def test_a_merge_on_read_upsert_counts_toward_the_window_but_is_only_changed(lake, hook):
+    lake.create()
+    publish(lake, "09:20")
+    upsert = relabel(Operation.OVERWRITE, **{"added-delete-files": "1"})
+    commit_as(lake.load(), lambda transaction: transaction.append(rows("11:20")), upsert)
+    assert publish(lake).watermark.time == at("11:00")
+    commit_as(lake.load(), lambda transaction: transaction.append(rows("08:20")), upsert)
+    assert counts(hook.get_late_data(ORDERS)) == {"08:00": (0, 1)}
+
+
+def test_expired_history_is_a_gap_only_if_it_was_not_checked(lake, hook):
+    lake.create()
+    publish(lake, "11:20")
+    cursor = hook.get_late_data(ORDERS).cursor
+    lake.append("08:10")
+    drop_fences(lake)
+    lake.expire()
+    assert hook.get_late_data(ORDERS, since=cursor).gap is None
+
+    lake.append("09:10")
+    lake.expire()
+    report = hook.get_late_data(ORDERS, since=cursor)
+    assert counts(report) == {"09:00": (1, 0)}
+    assert "expired" in report.gap
+    assert hook.get_late_data(ORDERS, since=report.cursor).gap is None
+
+
+def test_forgotten_releases_are_a_gap(lake, hook, monkeypatch):
+    monkeypatch.setattr(state, "MAX_RELEASES", 2)
+    lake.create()
+    for time in ("09:20", "10:20", "11:20"):
+        publish(lake, time)
+    assert "last 2 releases" in hook.get_late_data(ORDERS).gap
+
+
+def test_a_rollback_repeats_no_arrival(lake, hook):
+    lake.create()
+    publish(lake, "11:20")
+    kept = lake.append("08:10")
+    lake.append("11:30")
+    cursor = hook.get_late_data(ORDERS).cursor
+    roll_back(lake, kept)
+    cursor = hook.get_late_data(ORDERS, since=cursor).cursor
+    lake.append("09:10")
+    assert counts(hook.get_late_data(ORDERS, since=cursor)) == {"09:00": (1, 0)}
+
+
+def test_partitions_follow_the_zone_and_begin_at_valid_from(lake, hook):
+    lake.create(timezone="Asia/Kolkata", valid_from="2026-03-01")
+    publish(lake, "11:40")
+    lake.append("1969-12-31T23:59:59.999", "09:29:59.999", "09:30")
+    assert counts(hook.get_late_data(ORDERS)) == {"08:30": (1, 0), "09:30": (1, 0)}
+
+
+def test_cursors_that_do_not_fit(lake, hook):
+    lake.create()
+    publish(lake, "11:20")
+    cursor = hook.get_late_data(ORDERS).cursor
+    with pytest.raises(ConfigurationError, match="'yesterday' is not a late-data cursor"):
+        hook.get_late_data(ORDERS, since="yesterday")
+    lake.catalog.drop_table(ORDERS)
+    lake.create()
+    lake.append("11:20")
+    assert "another table" in hook.get_late_data(ORDERS, since=cursor).gap
