@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from airflow_watermark.core.digest import Digest
+from airflow_watermark.core.digest import quantile_of
 from airflow_watermark.core.evidence import Evidence
 from airflow_watermark.core.times import show_time
 
@@ -70,7 +70,7 @@ class Percentile(Policy):
         digests = [evidence.digest for evidence in window if evidence.digest is not None]
         if len(digests) < len(window):
             return Minimum().estimate(window)
-        return Digest.merge(digests).quantile(self.percent / 100)
+        return quantile_of(digests, self.percent / 100)
 
     def explain(self, window: Sequence[Evidence]) -> str:
         time = show_time(self.estimate(window))

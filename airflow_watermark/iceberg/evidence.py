@@ -14,7 +14,7 @@ from airflow_watermark.core.evidence import Findings
 from airflow_watermark.core.policies import Minimum, Policy
 from airflow_watermark.core.settings import Settings
 from airflow_watermark.core.stamps import Figures, Stamp, read_stamp
-from airflow_watermark.core.times import FUTURE_TOLERANCE
+from airflow_watermark.core.times import FUTURE_TOLERANCE, SECOND
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.iceberg.columns import Column, Columns, TimeColumn
 from airflow_watermark.iceberg.lineage import figure, summary_of
@@ -63,6 +63,8 @@ class EvidenceReader:
             if stamp is None:
                 return False
             digest = Digest.decode(stamp.digest) if stamp.digest and self.policy.needs_digest else None
+            if digest and stamp.figures and abs(digest.low - stamp.figures[0]) > SECOND:
+                raise ValueError(f"its digest starts at {digest.low:.0f}, not at its minimum in epoch ms")
         except (ValueError, MalformedStateError) as error:
             # A summary cannot be repaired, and the files still tell the truth.
             log.warning("Ignoring the malformed statistics of snapshot %s: %s", snapshot.snapshot_id, error)

@@ -1,17 +1,24 @@
 """Sums up the event times of one commit, from whole files or from batches of rows."""
 
+import random
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_watermark.core.digest import Digest
+from airflow_watermark.core.digest import Digest, Sketch
 from airflow_watermark.core.evidence import NULL_SOURCE, Evidence, Findings, combine
 from airflow_watermark.core.settings import Settings
 from airflow_watermark.core.windows import check_source_count
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
+
+_SAMPLE = 8192
+#: Each round of sampling passes this share of its rows, the lowest, on to the next.
+_TAIL = 0.2
 
 
 def source_name(value: object) -> str:
@@ -20,7 +27,36 @@ def source_name(value: object) -> str:
 
 def digest_of(millis: Values) -> Digest:
     """The digest of event times that have no nulls, and at least one value."""
-    return Digest.of(millis.cast(pa.float64(), safe=False).to_pylist())
+    sketch = Sketch()
+    _feed(sketch, millis)
+    return sketch.digest(*_extremes(millis))
+
+
+def _feed(sketch: Sketch, millis: Values) -> None:
+    """Add the lowest rows one by one, and ever thinner samples of the rest.
+
+    Sorting a million rows would cost more than all else that stamping does. Each band's count is
+    exact, so sampling moves a rank by about a hundredth of itself.
+    """
+    while len(millis) > 2 * _SAMPLE:
+        sample = millis.take(pc.multiply(_positions(), len(millis)).cast(pa.int64(), safe=False))
+        pivot = pc.quantile(sample, _TAIL, interpolation="lower")[0]
+        tail, rest = millis.filter(pc.less(millis, pivot)), sample.filter(pc.greater_equal(sample, pivot))
+        sketch.add(rest.to_pylist(), (len(millis) - len(tail)) / len(rest))
+        millis = tail
+    sketch.add(millis.to_pylist())
+
+
+@cache
+def _positions() -> pa.Array:
+    """One in each stretch of the rows. An even stride could fall in step with interleaved shards."""
+    jitter = random.Random(0)
+    return pa.array([(n + jitter.random()) / _SAMPLE for n in range(_SAMPLE)])
+
+
+def _extremes(millis: Values) -> tuple[int, int]:
+    found = pc.min_max(millis)
+    return found["min"].as_py(), found["max"].as_py()
 
 
 class Tally:
@@ -34,6 +70,7 @@ class Tally:
         self._digests = digests
         self._limit = limit
         self._found: dict[str | None, Evidence | None] = {}
+        self._scanned: dict[str | None, tuple[Evidence, Sketch]] = {}
         self._retired = 0
         self._future: int | None = None
 
@@ -46,8 +83,8 @@ class Tally:
             self._future = max(high, self._future or high)
             high = low
         if low <= self._limit:
-            evidence, earlier = Evidence(*self._commit, low, high, count, digest), self._found[source]
-            self._found[source] = combine([earlier, evidence]) if earlier else evidence
+            evidence = Evidence(*self._commit, low, high, count, digest)
+            self._found[source] = _joined(self._found[source], evidence)
 
     def add_rows(self, millis: Values, sources: Values | None) -> None:
         highest = pc.max(millis).as_py()
@@ -56,13 +93,20 @@ class Tally:
             millis = pc.if_else(pc.greater(millis, self._limit), pa.scalar(None, pa.int64()), millis)
         for source, low, high, count, values in self._groups(millis, sources):
             self.see(source)
-            if count:
-                digest = digest_of(values.drop_null()) if self._digests else None
-                self.add_range(source, low, high, count, digest)
+            if count and self._digests:
+                earlier, sketch = self._scanned.get(source) or (None, Sketch())
+                _feed(sketch, values.drop_null())
+                self._scanned[source] = _joined(earlier, Evidence(*self._commit, low, high, count)), sketch
+            elif count:
+                self.add_range(source, low, high, count)
 
     def findings(self) -> Findings:
-        sources = {name: evidence for name, evidence in self._found.items() if name is not None}
-        return Findings(self._found.get(None), sources, self._future)
+        found = dict(self._found)
+        for source, (evidence, sketch) in self._scanned.items():
+            digest = sketch.digest(evidence.low, evidence.high)
+            found[source] = _joined(found[source], replace(evidence, digest=digest))
+        sources = {name: evidence for name, evidence in found.items() if name is not None}
+        return Findings(found.get(None), sources, self._future)
 
     def see(self, source: str | None) -> None:
         if source not in self._found:
@@ -74,8 +118,7 @@ class Tally:
         self, millis: Values, sources: Values | None
     ) -> Iterator[tuple[str | None, int, int, int, Values]]:
         if sources is None:
-            low, high = (value.as_py() for value in pc.min_max(millis).values())
-            yield None, low, high, len(millis) - millis.null_count, millis
+            yield None, *_extremes(millis), len(millis) - millis.null_count, millis
             return
         if pa.types.is_dictionary(sources.type):
             sources = sources.cast(sources.type.value_type)
@@ -94,3 +137,7 @@ class Tally:
                 count,
                 groups["t_list"][index].values if self._digests else None,
             )
+
+
+def _joined(earlier: Evidence | None, evidence: Evidence) -> Evidence:
+    return combine([earlier, evidence]) if earlier else evidence

@@ -1,28 +1,43 @@
 """Computes the stamp of an Arrow table."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any, Protocol
 
 import pyarrow as pa
 from pyiceberg.table import Table
 
 from airflow_watermark.core import state
+from airflow_watermark.core.digest import Digest, from_centroids
 from airflow_watermark.core.evidence import Evidence, Findings
 from airflow_watermark.core.settings import Settings, parse_settings
 from airflow_watermark.core.stamps import Figures, Stamp, write_stamp
-from airflow_watermark.core.times import LATEST
+from airflow_watermark.core.times import LATEST, show_time
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.iceberg.columns import Column, find_columns
+from airflow_watermark.iceberg.columns import Column, TimeColumn, find_columns
 from airflow_watermark.iceberg.scan import pluck
 from airflow_watermark.iceberg.statistics import Tally, Values
 
 
-def stamp_rows(table: Table, rows: pa.Table) -> dict[str, str]:
+class ForeignDigest(Protocol):
+    """A ``TDigest`` of the ``tdigest`` or the ``fastdigest`` package."""
+
+    def to_dict(self) -> Mapping[str, Any]: ...
+
+
+def stamp_rows(table: Table, rows: pa.Table, given: ForeignDigest | None = None) -> dict[str, str]:
     """The summary properties for a commit that appends ``rows``."""
+    if not isinstance(rows, pa.Table):
+        raise ConfigurationError(
+            f"The rows are a {type(rows).__name__}. Pass a pyarrow.Table, as in pyarrow.table(rows); "
+            "nothing was written."
+        )
     state.check_version(table.properties)
     settings = parse_settings(table.properties)
     columns = find_columns(table.metadata, settings, state.read_columns(table.properties))
-    millis = columns.time.to_millis(_values(rows, columns.time))
-    whole = _tally(settings, millis, None, digests=True).evidence
+    millis = _millis(rows, columns.time)
+    whole = _tally(settings, millis, None, digests=given is None).evidence
+    digest = whole and (whole.digest if given is None else _adopt(given, whole))
     sources = None
     if columns.source:
         values = _values(rows, columns.source)
@@ -35,12 +50,44 @@ def stamp_rows(table: Table, rows: pa.Table) -> dict[str, str]:
         Stamp(
             column=columns.time.name,
             figures=_figures(whole),
-            digest=whole.digest.encode() if whole and whole.digest else None,
+            digest=digest.encode() if digest else None,
             reading=columns.time.reading,
             source_column=columns.source.name if columns.source else None,
             sources=sources,
         )
     )
+
+
+def _millis(rows: pa.Table, column: TimeColumn) -> Values:
+    values = _values(rows, column)
+    try:
+        return column.to_millis(values)
+    except pa.ArrowException:
+        raise ConfigurationError(
+            f"In the rows, column {column.name!r} has type {values.type}, but the table's has type "
+            f"{column.type}. Cast it; nothing was written."
+        ) from None
+
+
+def _adopt(given: ForeignDigest, whole: Evidence) -> Digest:
+    """The caller's digest, once it is seen to be of these rows: a wrong one could release hours early."""
+    fix = "Pass a TDigest of just these rows' event times, in epoch ms, or none; nothing was written."
+    try:
+        centroids = [(float(c["m"]), float(c["c"])) for c in given.to_dict()["centroids"]]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise ConfigurationError(f"digest= is a {type(given).__name__}. {fix}") from None
+    count = sum(weight for _, weight in centroids)
+    if not abs(count - whole.count) < 0.5 or any(weight <= 0 for _, weight in centroids):
+        raise ConfigurationError(
+            f"digest= has {count:,.0f} values, but {whole.count:,} rows have an event time. {fix}"
+        )
+    for mean, _ in centroids:
+        if not whole.low - 1 <= mean <= whole.high + 1:
+            raise ConfigurationError(
+                f"digest= has the value {mean:.0f}, but the rows run from {whole.low} "
+                f"({show_time(whole.low)}) to {whole.high}. {fix}"
+            )
+    return from_centroids(centroids, whole.low, whole.high)
 
 
 def _values(rows: pa.Table, column: Column) -> Values:

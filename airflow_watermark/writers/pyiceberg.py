@@ -11,11 +11,12 @@ from airflow_watermark.core.status import State
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.iceberg import publisher
 from airflow_watermark.iceberg.faults import translated
-from airflow_watermark.writers._stamp import stamp_rows
+from airflow_watermark.writers._stamp import ForeignDigest, stamp_rows
 
 __all__ = ["append"]
 
 _log = logging.getLogger(__name__)
+_STAMP_PREFIXES = ("watermark.event-time.", "watermark.source.")
 
 
 def append(
@@ -23,6 +24,7 @@ def append(
     arrow_table: pa.Table,
     *,
     publish: bool = False,
+    digest: ForeignDigest | None = None,
     snapshot_properties: Mapping[str, str] | None = None,
 ) -> PublishResult | None:
     """Append rows, with their event-time statistics in the snapshot's summary.
@@ -35,12 +37,16 @@ def append(
     :param arrow_table: The rows.
     :param publish: Publish the watermark after the commit, and return the result. A failure to publish is
         logged and returned with the state ``error``, not raised: a retry would write the rows twice.
+    :param digest: A ``tdigest`` or ``fastdigest`` ``TDigest`` of these rows' event times, in epoch ms, to
+        store in place of a new one.
     :param snapshot_properties: More entries for the summary.
     """
     name = ".".join(table.name())
     with translated(name, table.catalog.properties):
-        stamp = stamp_rows(table, arrow_table)
-    table.append(arrow_table, snapshot_properties={**(snapshot_properties or {}), **stamp})
+        stamp = stamp_rows(table, arrow_table, digest)
+    # A summary copied from an earlier commit must not lend this one its digest or its sources.
+    extra = {k: v for k, v in (snapshot_properties or {}).items() if not k.startswith(_STAMP_PREFIXES)}
+    table.append(arrow_table, snapshot_properties=extra | stamp)
     if not publish:
         return None
     try:
