@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from airflow_watermark.assets._events import announce
 from airflow_watermark.operators._base import IcebergOperator, result_entry
 
 if TYPE_CHECKING:
@@ -73,4 +74,5 @@ class PropagateWatermarkOperator(IcebergOperator):
         publisher = self._publisher(context, self.stale_after)
         result = self._hook()._propagate(self.table, self.inputs, self.settings, publisher)
         self.log.info("%s%s", "Advanced. " if result.advanced else "", result)
+        announce(self, context, [result])
         return result_entry(result)

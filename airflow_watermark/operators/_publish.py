@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from airflow_watermark.assets._events import announce
 from airflow_watermark.core.policies import Policy
 from airflow_watermark.core.results import PublishResult
 from airflow_watermark.core.settings import EVENT_TIME_COLUMN, as_properties
@@ -35,6 +36,7 @@ class PublishWatermarkOperator(IcebergOperator):
 
     One broken table does not stop the others: the task reports it and fails at the end. It returns a
     list with each table's ``table``, ``advanced``, ``watermark``, ``snapshot_id``, ``state`` and ``reason``.
+    Its ``outlets`` get an asset event only when a watermark has advanced.
 
     :param table: One table (templated). Give this, ``tables`` or ``namespace``.
     :param tables: A list of tables (templated).
@@ -92,6 +94,7 @@ class PublishWatermarkOperator(IcebergOperator):
                 self.log.info("%s%s", "Advanced. " if outcome.advanced else "", outcome)
                 report(hook._ref(name), outcome, publisher)
                 results.append(outcome)
+        announce(self, context, results, failing=bool(errors))
         if len(errors) == 1 and not results:
             raise errors[0]
         if errors:

@@ -1,0 +1,86 @@
+"""Lets a publishing task's outlets have an event only when a watermark has advanced."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Asset, AssetAlias
+from airflow.sdk.definitions.asset import AssetRef
+
+from airflow_watermark.assets._asset import SCHEME, published_asset
+from airflow_watermark.core.redaction import describe_error
+from airflow_watermark.core.results import PublishResult
+from airflow_watermark.core.tables import IcebergTable
+from airflow_watermark.core.times import iso, to_millis
+from airflow_watermark.hooks._stored import load_state, save_state
+
+if TYPE_CHECKING:
+    from airflow_watermark.operators._base import IcebergOperator
+
+OWED_PREFIX = "airflow_watermark.outlets."
+
+
+def announce(
+    task: IcebergOperator,
+    context: Mapping[str, Any],
+    results: Sequence[PublishResult],
+    *,
+    failing: bool = False,
+) -> None:
+    """Airflow sends an event to every outlet of a task that succeeds, so this removes those with no news."""
+    if not task.outlets:
+        return
+    due = _settle(task, context, results, failing)
+    news = {
+        IcebergTable(result.table, conn_id=task.iceberg_conn_id, catalog_name=task.catalog_name): {
+            "table": result.table,
+            "watermark": iso(to_millis(result.watermark.time)),
+            "snapshot_id": result.watermark.snapshot_id,
+        }
+        for result in results
+        if result.table in due and result.watermark
+    }
+    if not failing:
+        events = context.get("outlet_events")
+        task.outlets = [outlet for outlet in task.outlets if _address(outlet, news, events)]
+
+
+def _address(outlet: object, news: Mapping[IcebergTable, dict[str, Any]], events: Any) -> bool:
+    """Attach the news that concerns an outlet, and say whether the task keeps it."""
+    if isinstance(outlet, AssetAlias):
+        for ref, entry in news.items() if events is not None else ():
+            events[outlet].add(published_asset(ref), extra=entry)
+        return True  # An alias has only the events that are added to it.
+    if not isinstance(outlet, Asset | AssetRef):
+        return True  # Only for lineage.
+    extra: dict[str, Any] = {"tables": list(news.values())} if news else {}
+    if isinstance(outlet, Asset) and outlet.uri.startswith(SCHEME):
+        # One with a watcher matches no table: that has its own events, and these would double them.
+        name = None if outlet.name == outlet.uri else outlet.name
+        extra = next(
+            (entry for ref, entry in news.items() if published_asset(ref, name).uri == outlet.uri), {}
+        )
+    if extra and events is not None:
+        events[outlet].extra.update(extra)
+    return bool(extra)
+
+
+def _settle(
+    task: IcebergOperator, context: Mapping[str, Any], results: Sequence[PublishResult], failing: bool
+) -> set[str]:
+    """The tables that are due an event. A failing task has none, so it leaves them to its next success."""
+    due = {result.table for result in results if result.advanced}
+    identity = [task.dag_id, task.task_id, getattr(context.get("ti"), "map_index", -1)]
+    key = OWED_PREFIX + hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()[:20]
+    try:
+        owed = set((load_state(key) or {}).get("tables", ()))
+        due |= owed
+        if (left := due if failing else set()) != owed:
+            description = f"Tables whose advance {task.dag_id}.{task.task_id} has yet to announce."
+            save_state(key, {"tables": sorted(left)}, description)
+    except Exception as error:
+        task.log.warning("Asset events are not carried over from failed runs: %s", describe_error(error))
+    return due

@@ -1,0 +1,73 @@
+"""The first task of a partition's run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow_watermark.core.partitions import Partitioning
+from airflow_watermark.core.readiness import Goal
+from airflow_watermark.core.tables import IcebergTable, TableRef, ref_arguments
+from airflow_watermark.core.times import iso, parse_instant, to_millis
+from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.hooks._readers import hook_for
+from airflow_watermark.hooks._retry import with_retries
+from airflow_watermark.sensors._base import WatermarkSensor
+from airflow_watermark.triggers.iceberg import IcebergWatermarkTrigger
+from airflow_watermark.triggers.paimon import PaimonWatermarkTrigger
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+    from airflow.triggers.base import BaseTrigger
+
+
+class PartitionSensor(WatermarkSensor):
+    """Reads the table again, as a run may start long after it was queued, or be cleared or made by hand."""
+
+    def __init__(self, *, partitioning: Partitioning, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._partitioning = partitioning
+        self._partition: tuple[int, int] | None = None
+
+    def _refs(self) -> Sequence[TableRef]:
+        return [self._partitioning.ref]
+
+    def _trigger(self, **common: Any) -> BaseTrigger:
+        ref = self._partitioning.ref
+        kind = IcebergWatermarkTrigger if isinstance(ref, IcebergTable) else PaimonWatermarkTrigger
+        return kind(**ref_arguments(ref), **common)
+
+    def _goal(self, context: Context) -> Goal:
+        start, end = self._partition = self._partition or self._find_partition(context["dag_run"])
+        return Goal(end, start)
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        self._goal(context)
+        return super().execute_complete(context, event)
+
+    def _ready(self, result: dict[str, Any]) -> dict[str, Any]:
+        assert self._partition is not None
+        start, end = self._partition
+        return {"start": iso(start), "end": iso(end), **super()._ready(result)}
+
+    def _find_partition(self, run: Any) -> tuple[int, int]:
+        ref, conf = self._partitioning.ref, run.conf or {}
+        if "partition_start" in conf or "partition_end" in conf:
+            start, end = (
+                parse_instant(conf.get(key), self.dag.timezone, what=f"{ref.table}: the run's {key}")
+                for key in ("partition_start", "partition_end")
+            )
+            if start >= end:
+                raise ConfigurationError(
+                    f"{ref.table}: partition_start {iso(start)} is not before partition_end {iso(end)}. "
+                    "Correct the run's conf."
+                )
+            return start, end
+        if run.logical_date is None:
+            raise ConfigurationError(
+                f"{ref.table}: this run names no partition. Trigger it with a logical date inside one, "
+                "or with partition_start and partition_end in its conf."
+            )
+        boundaries = self._partitioning.boundaries(with_retries(hook_for(ref)._reader(ref.polled).read))
+        moment = to_millis(run.logical_date)
+        return boundaries.floor(moment), boundaries.after(moment)

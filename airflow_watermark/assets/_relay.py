@@ -1,0 +1,123 @@
+"""The task that gives each finalized partition its run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+
+from airflow_watermark._compat import AirflowFailException
+from airflow_watermark.assets._cursor import Cursor, load_cursor, save_cursor
+from airflow_watermark.assets._runs import Runs, run_id
+from airflow_watermark.core.boundaries import Boundaries
+from airflow_watermark.core.partitions import Partitioning
+from airflow_watermark.core.readiness import time_of
+from airflow_watermark.core.status import Status
+from airflow_watermark.core.times import iso, show_time, to_millis
+from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.hooks._readers import ExplainedReader, hook_for
+from airflow_watermark.hooks._retry import with_retries
+
+if TYPE_CHECKING:
+    from airflow.sdk import DAG, Context
+
+
+class PartitionRelayOperator(BaseOperator):
+    """Safe to kill and to repeat: a run's id follows from its partition, and the cursor moves after it."""
+
+    def __init__(
+        self, *, consumer: DAG, partitioning: Partitioning, max_queued_runs: int, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self._consumer = consumer.dag_id
+        self._catchup = consumer.catchup
+        self._earliest = to_millis(consumer.start_date) if consumer.start_date else None
+        self._latest = to_millis(consumer.end_date) if consumer.end_date else None
+        self._partitioning = partitioning
+        self._max_queued_runs = max_queued_runs
+
+    def execute(self, context: Context) -> list[str]:
+        stored = load_cursor(self._consumer)
+        # The event that woke this run may be old, or one of many.
+        ref = self._partitioning.ref.polled
+        status = with_retries(ExplainedReader(hook_for(ref)._reader(ref)).read)
+        self.log.info("%s", status)
+        if (watermark := time_of(status)) is None:
+            return []
+        boundaries = self._partitioning.boundaries(status)
+        cursor = stored or Cursor(self._first(status, watermark, boundaries))
+
+        gaps = []
+        for limit, why in (
+            (self._earliest, "the Dag's start_date"),
+            (status.valid_from, "watermark.valid-from"),
+        ):
+            if limit is not None and cursor.next < limit:
+                gaps.append(
+                    f"{status.table}: Dag {self._consumer!r} gets no runs from {show_time(cursor.next)} to "
+                    f"{show_time(boundaries.ceil(limit))}, which is before {why}."
+                )
+                self.log.warning("%s", gaps[-1])
+                cursor = cursor.skip_to(boundaries.ceil(limit), f"before {why}")
+        if cursor != stored:
+            # Before any run, or a crash would let the next attempt choose a later beginning.
+            save_cursor(self._consumer, cursor)
+        elif watermark < cursor.next:
+            self.log.warning(
+                "Runs continue from %s, which is past the watermark. If it was reset and the table repaired, "
+                "clear the runs since %s: they will wait for it again.",
+                show_time(cursor.next),
+                show_time(boundaries.floor(watermark)),
+            )
+
+        created = self._catch_up(Runs(self._consumer, context["ti"]), cursor, status, watermark, boundaries)
+        if gaps and stored:
+            # Not retried: the next attempt would succeed, and nobody would hear of the gap.
+            raise AirflowFailException(" ".join([*gaps, "Later partitions run as usual."]))
+        return created
+
+    def _first(self, status: Status, watermark: int, boundaries: Boundaries) -> int:
+        known = [limit for limit in (self._earliest, status.valid_from) if limit is not None]
+        if not self._catchup:
+            newest = boundaries.floor(boundaries.floor(watermark) - 1)
+            return boundaries.ceil(max([newest, *known]))
+        if not known:
+            raise ConfigurationError(
+                f"{status.table}: Dag {self._consumer!r} has catchup=True and nowhere to begin. "
+                "Give it a start_date, or set watermark.valid-from on the table."
+            )
+        return boundaries.ceil(known[0])
+
+    def _catch_up(
+        self, runs: Runs, cursor: Cursor, status: Status, watermark: int, boundaries: Boundaries
+    ) -> list[str]:
+        created: list[str] = []
+        room = self._max_queued_runs - runs.queued()
+        for end in boundaries.between(cursor.next, watermark):
+            start = cursor.next
+            if self._latest is not None and start > self._latest:
+                self.log.info("Partitions from %s are past the Dag's end_date.", show_time(start))
+                break
+            if len(created) >= room:
+                self.log.warning(
+                    "Dag %r has reached max_queued_runs (%d); is it paused? The partitions from %s to %s "
+                    "get their runs when there is room.",
+                    *(self._consumer, self._max_queued_runs, show_time(start)),
+                    show_time(boundaries.floor(watermark)),
+                )
+                break
+            if not runs.date_is_taken(start):
+                conf = {"partition_start": iso(start), "partition_end": iso(end)}
+                runs.create(start, end, {**conf, "table": status.table, "watermark": iso(watermark)})
+                created.append(run_id(start, end))
+                self.log.info("Created run %s.", created[-1])
+            elif not runs.exists(start, end):
+                self.log.warning(
+                    "Another run has the logical date %s. It counts as the run for the partition up to %s.",
+                    show_time(start),
+                    show_time(end),
+                )
+            cursor = replace(cursor, next=end)
+            save_cursor(self._consumer, cursor)
+        return created

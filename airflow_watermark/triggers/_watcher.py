@@ -1,0 +1,116 @@
+"""The triggers behind asset watchers. Airflow stores their class paths and arguments."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from airflow.triggers.base import BaseEventTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
+
+from airflow_watermark.core.partitions import Partitioning
+from airflow_watermark.core.readiness import time_of
+from airflow_watermark.core.redaction import describe_error
+from airflow_watermark.core.status import Status
+from airflow_watermark.core.tables import ref_from_dict
+from airflow_watermark.core.times import EARLIEST, iso, parse_instant
+from airflow_watermark.hooks._stored import load_state, save_state
+from airflow_watermark.triggers._base import seconds
+from airflow_watermark.triggers._poller import subscribe
+
+WATCHER_PREFIX = "airflow_watermark.watcher."
+
+
+class _Watcher(BaseEventTrigger):
+    """Never ends and never raises: Airflow would start it again every second."""
+
+    def __init__(
+        self, *, table: str, granularity: str | None, timezone: str | None, poll_interval: float
+    ) -> None:
+        super().__init__()
+        self._arguments = {"table": table, "granularity": granularity, "timezone": timezone}
+        self._partitioning = Partitioning.parse(ref_from_dict(json.loads(table)), granularity, timezone)
+        self.poll_interval = seconds(poll_interval)
+        self._wake = asyncio.Event()
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        path = f"{type(self).__module__}.{type(self).__name__}"
+        return path, {**self._arguments, "poll_interval": self.poll_interval}
+
+    async def _statuses(self) -> AsyncGenerator[Status, None]:
+        logged = None
+        with subscribe(self._partitioning.ref.polled, EARLIEST, self.poll_interval, self._wake) as member:
+            while True:
+                await self._wake.wait()
+                self._wake.clear()
+                if reading := member.reading:
+                    if reading.status.watermark is None and (line := str(reading.status)) != logged:
+                        (self.log.error if reading.error else self.log.info)("%s", line)
+                        logged = line
+                    yield reading.status
+
+
+class AdvanceWatcher(_Watcher):
+    """Fires once for each advance. It remembers the last in a Variable, so a restart repeats none."""
+
+    def __init__(self, *, key: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._arguments["key"] = key
+        self._key = WATCHER_PREFIX + key
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        last, loaded = None, False
+        async with aclosing(self._statuses()) as statuses:
+            async for status in statuses:
+                if (time := time_of(status)) is None:
+                    continue
+                if self._partitioning.granularity:
+                    time = self._partitioning.boundaries(status).floor(time)
+                try:
+                    if not loaded:
+                        last, loaded = await sync_to_async(self._load)(), True
+                    if time != last:
+                        # Before the event: a crash between the two loses it rather than repeats it.
+                        await sync_to_async(self._save)(time)
+                except Exception as error:
+                    self.log.error("Holding back events for %s: %s", status.table, describe_error(error))
+                    asyncio.get_running_loop().call_later(self.poll_interval, self._wake.set)
+                    continue
+                # A lower value is a reset. It is remembered, so that the climb back counts as advances.
+                advanced, last = last is None or time > last, time
+                if advanced:
+                    yield _event(status, time)
+
+    def _load(self) -> int | None:
+        state = load_state(self._key)
+        what = f"Variable {self._key!r}: watermark"
+        return None if state is None else parse_instant(state.get("watermark"), what=what)
+
+    def _save(self, time: int) -> None:
+        table = self._partitioning.ref.table
+        description = (
+            f"The last watermark of {table} that an asset watcher saw. Deleting it repeats one event."
+        )
+        save_state(self._key, {"watermark": iso(time)}, description)
+
+
+class RelayWatcher(_Watcher):
+    """Wakes a relay when a partition closes. It keeps nothing, as waking one for nothing is harmless."""
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        last = None
+        async with aclosing(self._statuses()) as statuses:
+            async for status in statuses:
+                if (time := time_of(status)) is None:
+                    last = None  # The relay may have met the same outage, so its end is news.
+                elif (closed := self._partitioning.boundaries(status).floor(time)) != last:
+                    last = closed
+                    yield _event(status, closed)
+
+
+def _event(status: Status, time: int) -> TriggerEvent:
+    assert status.watermark is not None
+    return TriggerEvent(
+        {"table": status.table, "watermark": iso(time), "snapshot_id": status.watermark.snapshot_id}
+    )
