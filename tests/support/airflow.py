@@ -19,6 +19,7 @@ import threading
 
 import psutil
 import pytest
+import sqlalchemy
 
 from demo.airflow_stack import AirflowStack
 from tests.support.lake import Lake
@@ -37,6 +38,20 @@ class Airflow(AirflowStack):
         lake = Lake(self.home / "lakes" / conn_id, conn_id)
         self.add_connection(conn_id, "iceberg", {"type": "sql", **lake.options})
         return lake
+
+    def wait_for_watchers(self, dag_id, count):
+        """Airflow starts a watcher when it parses a Dag that is already unpaused, so parse this one again."""
+        token = self.api.request("GET", f"dags/{dag_id}")["file_token"]
+        self.api.request("PUT", f"parseDagFile/{token}")
+        database = sqlalchemy.create_engine(self.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"])
+        running = "SELECT count(*) FROM asset_watcher JOIN trigger ON id = trigger_id WHERE triggerer_id > 0"
+
+        def started():
+            with database.connect() as connection:
+                return connection.scalar(sqlalchemy.text(running)) >= count
+
+        self.wait(started, f"{count} asset watchers to start")
+        database.dispose()
 
     def wait_for_log(self, dag_id, run_id, task_id, text, count=1):
         """Wait until `count` messages in a task's log contain `text`, and return those."""
