@@ -11,6 +11,7 @@ def get_provider_info() -> dict[str, Any]:
         "name": "Watermark",
         "description": "Release Dags when a streaming Iceberg or Paimon partition is complete.",
         "versions": [__version__],
+        "cli": ["airflow_watermark.cli.definition.get_commands"],
         # The `iceberg` type belongs to the official provider; registering it would take it over.
         "connection-types": [
             {

@@ -7,20 +7,30 @@ Only a connection imports Airflow.
 from __future__ import annotations
 
 import argparse
+import os
+import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_watermark.core.status import Reader
 from airflow_watermark.core.tables import IcebergTable, PaimonTable, TableRef, check_table_name
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.hooks._retry import with_retries
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
 DEFAULT_CONNECTION = "iceberg_default"
 
-_PAIMON_ONLY = ("timezone", "branch", "consumer_id", "release_on_end_of_input")
+_PAIMON_ONLY = (
+    "timezone",
+    "branch",
+    "consumer_id",
+    "release_on_end_of_input",
+    "first_snapshot",
+    "wait_for_tag",
+)
 
 
 def add_catalog_arguments(parser: argparse.ArgumentParser, *, reading: bool = False) -> None:
@@ -58,7 +68,7 @@ def add_catalog_arguments(parser: argparse.ArgumentParser, *, reading: bool = Fa
 
 def open_catalog(args: argparse.Namespace) -> Catalog:
     """The Iceberg catalog that the arguments name."""
-    return Lake(args).catalog
+    return Lake(args).connect()
 
 
 def parse_pairs(pairs: Sequence[str], option: str) -> dict[str, str]:
@@ -132,6 +142,29 @@ class Lake:
         catalog: Catalog = self.hook.get_conn()
         return catalog
 
+    def connect(self) -> Catalog:
+        """The catalog, after riding out a passing fault. A hook does that by itself."""
+        return self.catalog if self.conn_id else with_retries(lambda: self.catalog)
+
+    def list_tables(self, namespace: str | None) -> list[str]:
+        """The Iceberg tables of a namespace, or of every one."""
+        from airflow_watermark.iceberg.catalogs import list_tables
+        from airflow_watermark.iceberg.faults import translated
+
+        catalog = self.connect()
+
+        def namespaces() -> list[str]:
+            with translated(f"catalog {catalog.name!r}", catalog.properties):
+                found = list(catalog.list_namespaces())
+                for parent in found:  # It grows as nested ones turn up.
+                    found += [child for child in catalog.list_namespaces(parent) if child not in found]
+            return [".".join(parts) for parts in found]
+
+        if namespace is not None and not namespace.strip():
+            raise ConfigurationError("--namespace is empty. Give it a value.")
+        names = with_retries(namespaces) if namespace is None else [namespace]
+        return [table for name in names for table in with_retries(partial(list_tables, catalog, name))]
+
     def ref(self, table: str) -> TableRef:
         name, conn_id = check_table_name(table), self.conn_id or ""
         given = {key: value for key in (*_PAIMON_ONLY, "read_from") if (value := vars(self._args).get(key))}
@@ -156,19 +189,28 @@ class Lake:
         if isinstance(ref, IcebergTable):
             from airflow_watermark.iceberg.reader import IcebergReader
 
+            self._catalog_options(self._args.catalog.strip())  # A wrong name is not the table's fault.
             return IcebergReader(lambda: self.catalog, ref.table, ref.read_from)
         from airflow_watermark.paimon.catalog import open_catalog as open_paimon
         from airflow_watermark.paimon.reader import PaimonReader
 
-        warehouse = open_paimon({**self._options, "warehouse": self._args.warehouse})
+        given = self._args.warehouse.strip()
+        path = given if re.match(r"\w+:/", given) else os.path.abspath(os.path.expanduser(given))
+        warehouse = open_paimon({**self._options, "warehouse": path})
         return PaimonReader(lambda: warehouse, ref)
 
     def _load_catalog(self, name: str) -> Catalog:
         from pyiceberg.catalog import load_catalog
-        from pyiceberg.utils.config import Config
 
         from airflow_watermark.iceberg.catalogs import prepare
         from airflow_watermark.iceberg.faults import translated
+
+        options = self._catalog_options(name)
+        with translated(f"catalog {name!r}", options):
+            return prepare(load_catalog(name, **options))
+
+    def _catalog_options(self, name: str) -> dict[str, Any]:
+        from pyiceberg.utils.config import Config
 
         config = Config()
         options = {**(config.get_catalog_config(name) or {}), **self._options}
@@ -176,10 +218,9 @@ class Lake:
             known = ", ".join(config.get_known_catalogs())
             raise ConfigurationError(
                 f"pyiceberg knows no catalog {name!r}{f', only {known}' if known else ''}. Describe it in "
-                f"~/.pyiceberg.yaml, or pass --option uri=... For an Airflow connection, use --conn-id."
+                "~/.pyiceberg.yaml, or pass --option uri=URI. For an Airflow connection, use --conn-id."
             )
-        with translated(f"catalog {name!r}", options):
-            return prepare(load_catalog(name, **options))  # type: ignore[arg-type]
+        return options
 
 
 def _flag(name: str) -> str:

@@ -8,9 +8,11 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from difflib import get_close_matches
 from enum import IntEnum
+from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from airflow_watermark import __version__
 from airflow_watermark.exceptions import UnavailableError, WatermarkError
@@ -56,6 +58,7 @@ def attach(parser: argparse.ArgumentParser, name: str) -> None:
 
     def parse_known_args(*args: Any, **kwargs: Any) -> Any:
         del parser.parse_known_args
+        parser.error = partial(_refuse, parser)  # type: ignore[method-assign]
         command = import_module(f"{__package__}.{name}")
         command.add_arguments(parser)
         if "--json" not in parser._option_string_actions:
@@ -63,16 +66,30 @@ def attach(parser: argparse.ArgumentParser, name: str) -> None:
         parser.set_defaults(watermark_command=command)
         # An abbreviation that works today would break when an option is added.
         parser.allow_abbrev = False
-        return parser.parse_known_args(*args, **kwargs)
+        parsed, unknown = parser.parse_known_args(*args, **kwargs)
+        if unknown:
+            near = get_close_matches(unknown[0].partition("=")[0], parser._option_string_actions, n=1)
+            hint = f" Did you mean {near[0]}?" if near else ""
+            parser.error(f"{unknown[0].partition('=')[0]!r} is not understood here.{hint}")
+        return parsed, unknown
 
     parser.parse_known_args = parse_known_args  # type: ignore[method-assign]
+
+
+def _refuse(parser: argparse.ArgumentParser, message: str) -> NoReturn:
+    """In place of a screenful of usage."""
+    from airflow_watermark.cli import output
+
+    output.error(f"{message}{'' if message.endswith(('.', '?')) else '.'} See {parser.prog} --help.")
+    raise SystemExit(Exit.MISTAKE)
 
 
 def dispatch(args: argparse.Namespace) -> int:
     from airflow_watermark.cli import output
 
     try:
-        code = int(args.watermark_command.run(args))
+        with output.logging_as_notes():
+            code = int(args.watermark_command.run(args))
         sys.stdout.flush()
         return code
     except WatermarkError as error:

@@ -1,9 +1,11 @@
 """Everything that a command prints. Names and reasons are text: never markup, never terminal escapes."""
 
 import json
+import logging
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.table import Table
@@ -15,9 +17,14 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\
 _UNWRAPPED = 100_000
 
 
+class Unbroken(str):
+    """Something to copy. Its line is left for the terminal to wrap."""
+
+
 def text(value: object, style: str = "") -> Text:
     if isinstance(value, Text):
         return value
+    style = "bold" if isinstance(value, Unbroken) else style
     escaped = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(value))
     encoding = sys.stdout.encoding or "utf-8"
     return Text(escaped.encode(encoding, "backslashreplace").decode(encoding), style)
@@ -62,11 +69,30 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
+@contextmanager
+def logging_as_notes() -> Iterator[None]:
+    """Show the package's warnings, such as a retry, the way that everything else is shown."""
+    logger, handler = logging.getLogger("airflow_watermark"), _NoteHandler(logging.WARNING)
+    propagate, logger.propagate = logger.propagate, False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagate
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage(), style="dim")
+
+
 def _line(console: Console, parts: Sequence[object], style: str) -> None:
-    # The terminal wraps it, so that a command can be copied whole.
+    whole = any(isinstance(part, Unbroken) for part in parts)
     with console.capture() as capture:
-        console.print(Text.assemble(*map(text, parts), style=style), soft_wrap=True)
-    print(capture.get(), end="", file=console.file, flush=True)
+        console.print(Text.assemble(*map(text, parts), style=style), soft_wrap=whole)
+    for line in capture.get().splitlines():
+        print(line.rstrip(), file=console.file, flush=True)
 
 
 def _console(*, stderr: bool = False) -> Console:

@@ -1,0 +1,138 @@
+"""``explain``: one table in depth."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from airflow_watermark.cli import diagnosis, output, values
+from airflow_watermark.cli.connect import Lake, add_catalog_arguments
+from airflow_watermark.cli.publish import describe, result_json
+from airflow_watermark.core.remedies import REMEDIES
+from airflow_watermark.core.results import PublishResult
+from airflow_watermark.core.settings import EVENT_TIME_COLUMN, SETTING_KEYS
+from airflow_watermark.core.status import State, Status
+from airflow_watermark.core.times import SECOND, iso, show_time
+from airflow_watermark.exceptions import WatermarkError
+
+_ROWS_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", metavar="TABLE", help="database.table")
+    add_catalog_arguments(parser, reading=True)
+
+
+def run(args: argparse.Namespace) -> int:
+    lake = Lake(args)
+    status, outcome, settings = diagnosis.read(lake, args.table), None, {}
+    if status.publisher_key is not None:
+        outcome = diagnosis.preview(lake, status.table)
+        status = diagnosis.diagnosed(status, outcome, recorded=lake.conn_id is not None)
+    if lake.format == "iceberg" and status.state not in (State.UNREACHABLE, State.MISSING):
+        settings = _settings(lake, status.table)
+    if args.json:
+        output.print_json(_as_json(status, outcome, settings))
+    else:
+        _show(status, outcome, settings)
+        output.say()
+        output.say(output.text("What to do: ", "bold"), REMEDIES[status.state])
+        if words := _next_command(status, outcome, settings):
+            output.say("  ", values.show_command(words[0], status.table, *words[1:], *lake.flags))
+    return diagnosis.exit_for(status)
+
+
+def _settings(lake: Lake, table: str) -> dict[str, str]:
+    from airflow_watermark.iceberg.faults import translated
+
+    try:
+        with translated(table, lake.catalog.properties):
+            properties = lake.catalog.load_table(table).properties
+    except WatermarkError:
+        return {}  # The status says why.
+    return {key: properties[key] for key in SETTING_KEYS if key in properties}
+
+
+def _next_command(status: Status, outcome: PublishResult | None, settings: dict[str, str]) -> Sequence[str]:
+    if outcome is None:
+        return ()
+    if status.state is State.ROLLED_BACK:
+        return ("reset", "--to", "TIME")
+    if status.state is State.PAUSED:
+        return ("init", "--paused", "false")
+    if not outcome.skipped and EVENT_TIME_COLUMN not in settings:
+        return ("init", "--event-time-column", "COLUMN")
+    return ("publish",) if outcome.advanced and status.state is State.PUBLISHER_NOT_RUNNING else ()
+
+
+def _show(status: Status, outcome: PublishResult | None, settings: dict[str, str]) -> None:
+    output.say(status, style="bold")
+    output.say()
+    facts: list[tuple[str, object]] = [("State", values.show_state(status.state))]
+    if status.watermark:
+        facts += [("Lag", values.show_lag(status)), ("Snapshot", status.watermark.snapshot_id)]
+    if status.published_at:
+        facts.append(("Published", _time(status.published_at)))
+    if outcome and (outcome.advanced or outcome.reason != status.reason) and not outcome.skipped:
+        facts.append(("Next publish", describe(outcome, dry_run=True)))
+    output.print_table(("", ""), facts)
+    if outcome and outcome.sources:
+        _section(
+            ("Source", "Reached", "Last sent", ""),
+            [
+                (s.name, _time(s.progress), _time(s.last_seen), "idle" if s.idle else "" if n else "slowest")
+                for n, s in enumerate(outcome.sources)
+            ],
+        )
+    if outcome and outcome.commits:
+        _section(
+            ("Commit", "Committed (UTC)", "Lowest event", "Highest event", "Rows"),
+            [(c.snapshot_id, *_times(c.committed_at, c.low, c.high), f"{c.rows:,}") for c in outcome.commits],
+        )
+    if settings:
+        output.say()
+        output.print_table(("Setting", "Value"), settings.items())
+
+
+def _section(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    output.say()
+    output.print_table(headers, rows[:_ROWS_SHOWN], right=("Rows",))
+    if len(rows) > _ROWS_SHOWN:
+        output.say(f"and {len(rows) - _ROWS_SHOWN:,} more; --json lists them all", style="dim")
+
+
+def _time(millis: int | None) -> str | None:
+    return None if millis is None else show_time(millis - millis % SECOND)
+
+
+def _times(*moments: int) -> list[str]:
+    """To the minute, so that a commit fits 80 columns."""
+    return [iso(moment)[:16].replace("T", " ") for moment in moments]
+
+
+def _as_json(status: Status, outcome: PublishResult | None, settings: dict[str, str]) -> dict[str, Any]:
+    return {
+        **values.status_json(status),
+        "remedy": REMEDIES[status.state],
+        "published_at": values.iso_or_none(status.published_at),
+        "next_publish": result_json(outcome) if outcome else None,
+        "sources": [
+            {
+                "name": source.name,
+                "reached": values.iso_or_none(source.progress),
+                "last_sent": values.iso_or_none(source.last_seen),
+                "idle": source.idle,
+            }
+            for source in (outcome.sources if outcome else ())
+        ],
+        "commits": [
+            {
+                "snapshot_id": commit.snapshot_id,
+                "committed_at": iso(commit.committed_at),
+                "lowest": iso(commit.low),
+                "highest": iso(commit.high),
+                "rows": commit.rows,
+            }
+            for commit in (outcome.commits if outcome else ())
+        ],
+        "settings": settings,
+    }

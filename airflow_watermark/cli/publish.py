@@ -1,0 +1,88 @@
+"""``publish``: what ``PublishWatermarkOperator`` does, once."""
+
+import argparse
+from functools import partial
+from typing import Any
+
+from airflow_watermark.cli import output, values
+from airflow_watermark.cli.connect import Lake, add_catalog_arguments
+from airflow_watermark.cli.main import Exit, exit_code
+from airflow_watermark.core.results import PublishResult
+from airflow_watermark.core.settings import EVENT_TIME_COLUMN
+from airflow_watermark.core.status import fault_status
+from airflow_watermark.core.tables import check_table_name
+from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
+from airflow_watermark.hooks._retry import with_retries
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help="database.table")
+    parser.add_argument("--namespace", metavar="NAME", help=f"every table in it that has {EVENT_TIME_COLUMN}")
+    parser.add_argument("--dry-run", action="store_true", help="say what would happen, and write nothing")
+    add_catalog_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    discovered = args.namespace is not None
+    if bool(args.tables) == discovered:
+        raise ConfigurationError("Name one or more tables, or pass --namespace, but not both.")
+    names = list(dict.fromkeys(map(check_table_name, args.tables)))
+    lake = Lake(args)
+    lake.connect()
+    code, results = Exit.OK, []
+    for name in lake.list_tables(args.namespace) if discovered else names:
+        try:
+            result = _publish(lake, name, discovered=discovered, dry_run=args.dry_run)
+        except WatermarkError as error:
+            if discovered and isinstance(error, TableNotFoundError):
+                continue  # Dropped since the listing.
+            output.error(error)
+            code, state = max(code, exit_code(error)), fault_status(name, error).state
+            results.append(
+                PublishResult(table=name, advanced=False, watermark=None, state=state, reason=str(error))
+            )
+            continue
+        if not (discovered and result.skipped):
+            results.append(result)
+            if not args.json:
+                output.say(name, " ", describe(result, dry_run=args.dry_run), ".")
+    if args.json:
+        output.print_json([result_json(result) for result in results])
+    if not results:
+        output.note(f"No table in {args.namespace!r} is to be published. Set {EVENT_TIME_COLUMN} on one.")
+    return code
+
+
+def describe(result: PublishResult, *, dry_run: bool) -> str:
+    """A clause that follows the table's name."""
+    at, reason = values.show_watermark(result.watermark), result.reason.rstrip(".")
+    if result.advanced:
+        start = f" from {values.show_watermark(result.previous)}" if result.previous else ""
+        return f"{'would advance' if dry_run else 'advanced'}{start} to {at}: {reason}"
+    if result.watermark is None:
+        return f"{'would publish nothing' if dry_run else 'has no watermark'}: {reason}"
+    return f"{'would stay' if dry_run else 'stays'} at {at}: {reason}"
+
+
+def result_json(result: PublishResult) -> dict[str, Any]:
+    return {
+        "table": result.table,
+        "advanced": result.advanced,
+        "previous": values.iso_or_none(result.previous),
+        "watermark": values.iso_or_none(result.watermark),
+        "snapshot_id": result.watermark.snapshot_id if result.watermark else None,
+        "state": result.state.value,
+        "reason": result.reason,
+    }
+
+
+def _publish(lake: Lake, name: str, *, discovered: bool, dry_run: bool) -> PublishResult:
+    from airflow_watermark.iceberg.publisher import publish
+
+    call = partial(publish, table=name, discovered=discovered, dry_run=dry_run)
+    if lake.hook is None or dry_run:
+        return with_retries(partial(call, lake.catalog))
+    from airflow_watermark.hooks._publishing import Publisher
+
+    result: PublishResult = lake.hook._recorded(name, call, Publisher())
+    return result

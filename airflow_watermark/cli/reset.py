@@ -1,0 +1,79 @@
+"""``reset``: sets a watermark by hand, after showing the change."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from airflow_watermark.cli import diagnosis, output, values
+from airflow_watermark.cli.connect import Lake, add_catalog_arguments
+from airflow_watermark.cli.main import Exit
+from airflow_watermark.core.results import PublishResult
+from airflow_watermark.core.status import State
+from airflow_watermark.hooks._retry import with_retries
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", metavar="TABLE", help="database.table")
+    parser.add_argument(
+        "--to",
+        required=True,
+        metavar="TIME",
+        help="floored to a boundary, and in watermark.timezone unless it names a zone; none removes it",
+    )
+    answer = parser.add_mutually_exclusive_group()
+    answer.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    answer.add_argument("--dry-run", action="store_true", help="show the change, and write nothing")
+    add_catalog_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from airflow_watermark.iceberg.reset import reset
+
+    lake = Lake(args)
+    call = partial(reset, lake.connect(), args.table, None if args.to.strip().lower() == "none" else args.to)
+    result = with_retries(partial(call, dry_run=True))
+    _show(lake, result, output.say if args.dry_run and not args.json else output.note)
+    applied = not args.dry_run and (args.yes or _agreed())
+    if applied:
+        result = with_retries(call)
+    if args.json:
+        output.print_json(
+            {
+                "table": result.table,
+                "applied": applied,
+                "previous": values.iso_or_none(result.previous),
+                "watermark": values.iso_or_none(result.watermark),
+            }
+        )
+    elif applied:
+        output.say(f"The watermark of {result.table} is now {values.show_watermark(result.watermark)}.")
+    else:
+        output.say("Nothing was changed.")
+    return Exit.OK if applied or args.dry_run else Exit.NO
+
+
+def _show(lake: Lake, change: PublishResult, say: Callable[..., None]) -> None:
+    status, new = diagnosis.read(lake, change.table), values.show_watermark(change.watermark)
+    distrusted = f" (not trusted: {status.state.value})" if change.previous and not status.watermark else ""
+    say(f"Reset {change.table}", style="bold")
+    say(f"  from  {values.show_watermark(change.previous)}{distrusted}")
+    say(f"  to    {new}")
+    if change.watermark and (status.watermark is None or change.watermark.time > status.watermark.time):
+        say(f"This releases every task that waits for {new} or earlier, whether or not its rows are there.")
+    else:
+        say("Tasks that were already released are not run again.")
+    say("Per-source progress is forgotten, and so are tags that would claim too much.")
+    if change.state is not State.PAUSED:
+        command = values.show_command("init", change.table, "--paused", "true", *lake.flags)
+        say("A running publisher can advance it again at once. To prevent that, first run:")
+        say("  ", command)
+
+
+def _agreed() -> bool:
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
+        output.note()
+        output.note("There was no answer. In a script, pass --yes.")
+    return answer.strip().lower() in ("y", "yes")

@@ -1,0 +1,100 @@
+"""``status``: one row for each table."""
+
+import argparse
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from airflow_watermark.cli import diagnosis, output, values
+from airflow_watermark.cli.connect import Lake, add_catalog_arguments
+from airflow_watermark.cli.main import Exit
+from airflow_watermark.core.lag import breach, lag_of
+from airflow_watermark.core.records import explained
+from airflow_watermark.core.settings import PREFIX
+from airflow_watermark.core.status import State, Status, fault_status
+from airflow_watermark.core.times import parse_duration
+from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
+from airflow_watermark.hooks._records import load_record
+from airflow_watermark.hooks._retry import with_retries
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "tables",
+        nargs="*",
+        metavar="TABLE",
+        help="database.table; by default, every Iceberg table that has a watermark.* property",
+    )
+    parser.add_argument("--namespace", metavar="NAME", help="look for such tables in this namespace only")
+    parser.add_argument(
+        "--max-lag", metavar="DURATION", help="exit with 1 if a table is further behind, or has no watermark"
+    )
+    add_catalog_arguments(parser, reading=True)
+
+
+def run(args: argparse.Namespace) -> int:
+    max_lag = None if args.max_lag is None else parse_duration(args.max_lag, what="--max-lag")
+    lake = Lake(args)
+    if args.tables and args.namespace is not None:
+        raise ConfigurationError("Both tables and --namespace were given. Keep one.")
+    if args.tables:
+        found = [diagnosis.read(lake, table) for table in dict.fromkeys(map(str.strip, args.tables))]
+    elif lake.format == "paimon" or args.read_from:
+        raise ConfigurationError("No table was given. Name one, as in: status lake.orders")
+    else:
+        found = list(_discover(lake, args.namespace))
+    statuses = [diagnosis.completed(lake, status) for status in found]
+    statuses.sort(key=lambda status: (list(State).index(status.state), -(lag_of(status) or 0) // 60_000))
+
+    if args.json:
+        output.print_json([values.status_json(status) for status in statuses])
+    elif statuses:
+        output.print_table(
+            ("Table", "Watermark", "Lag", "State", "Reason"),
+            (
+                (
+                    s.table,
+                    values.show_watermark(s.watermark),
+                    values.show_lag(s),
+                    values.show_state(s.state),
+                    s.reason,
+                )
+                for s in statuses
+            ),
+            right=("Lag",),
+        )
+    if not statuses:
+        command = values.show_command("init", "TABLE", "--event-time-column", "COLUMN", *lake.flags)
+        output.note("No table here has a watermark.* property. Set one up with: ", command)
+    # No table at all must not pass a check either.
+    behind = max_lag is not None and (not statuses or any(breach(status, max_lag) for status in statuses))
+    if behind and max_lag is not None:
+        for why in filter(None, (breach(status, max_lag) for status in statuses)):
+            output.note(why)
+    return max([Exit.NO if behind else Exit.OK, *map(diagnosis.exit_for, statuses)])
+
+
+def _discover(lake: Lake, namespace: str | None) -> Iterator[Status]:
+    from airflow_watermark.iceberg.faults import translated
+    from airflow_watermark.iceberg.reader import status_of
+    from airflow_watermark.iceberg.view import TableView
+
+    def load(name: str) -> Status | None:
+        with translated(name, lake.catalog.properties):
+            metadata = lake.catalog.load_table(name).metadata
+            if not any(key.startswith(PREFIX) for key in metadata.properties):
+                return None
+            return status_of(name, TableView(metadata), time.time_ns() // 10**6)
+
+    lake.ref("any.table")  # Refuses options that are for the other format.
+    for name in lake.list_tables(namespace):
+        try:
+            status = with_retries(partial(load, name))
+        except TableNotFoundError:
+            continue  # Dropped since the listing.
+        except WatermarkError as error:
+            status = fault_status(name, error)
+        if status and status.publisher_key and lake.conn_id:
+            status = explained(status, load_record(status.publisher_key))
+        if status:
+            yield status

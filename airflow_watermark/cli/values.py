@@ -1,0 +1,60 @@
+"""Values as they are typed in a shell, and as they are shown."""
+
+import re
+import shlex
+from typing import Any
+
+from rich.text import Text
+
+from airflow_watermark.cli import output
+from airflow_watermark.core.lag import lag_of
+from airflow_watermark.core.status import State, Status, Watermark
+from airflow_watermark.core.times import iso, parse_duration, show_duration, show_time, to_millis
+
+_STYLES = {
+    State.ADVANCING: "green",
+    State.IDLE: "cyan",
+    State.WARMING_UP: "cyan",
+    State.HELD: "yellow",
+    State.PAUSED: "yellow",
+}
+
+
+def parse_wait(value: str, what: str) -> int:
+    """Milliseconds. A bare number is seconds, as it is for ``sleep`` and ``timeout``."""
+    return parse_duration(
+        f"{value.strip()}s" if re.fullmatch(r"\s*\d+(\.\d+)?\s*", value) else value, what=what
+    )
+
+
+def show_state(state: State) -> Text:
+    return output.text(state.value, _STYLES.get(state, "red"))
+
+
+def show_watermark(watermark: Watermark | None) -> str:
+    return show_time(to_millis(watermark.time)) if watermark else "none"
+
+
+def show_lag(status: Status) -> str | None:
+    lag = lag_of(status)
+    return None if lag is None else show_duration(lag)
+
+
+def show_command(*words: str) -> output.Unbroken:
+    return output.Unbroken(shlex.join(["airflow-watermark", *words]))
+
+
+def iso_or_none(time: Watermark | int | None) -> str | None:
+    return None if time is None else iso(to_millis(time.time) if isinstance(time, Watermark) else time)
+
+
+def status_json(status: Status) -> dict[str, Any]:
+    lag = lag_of(status)
+    return {
+        "table": status.table,
+        "watermark": iso_or_none(status.watermark),
+        "snapshot_id": status.watermark.snapshot_id if status.watermark else None,
+        "lag_seconds": None if lag is None else lag // 1000,
+        "state": status.state.value,
+        "reason": status.reason,
+    }

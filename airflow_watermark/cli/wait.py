@@ -1,0 +1,123 @@
+"""``wait``: what a sensor does, for a script."""
+
+import argparse
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from datetime import UTC
+from functools import partial
+
+from airflow_watermark.cli import diagnosis, output, values
+from airflow_watermark.cli.connect import Lake, add_catalog_arguments
+from airflow_watermark.cli.main import Exit
+from airflow_watermark.core.readiness import Goal, holds, release, waiting_line
+from airflow_watermark.core.status import Reader, State, Status, fault_status
+from airflow_watermark.core.times import SECOND, iso, parse_datetime, parse_instant, parse_zone, show_time
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+
+#: Seconds that a read may take past the timeout, so that ``--timeout 0`` still looks once.
+_LAST_READ = 30.0
+_SHORTEST_PAUSE = 0.05
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exit codes: 0 ready, 1 timed out, 2 a mistake, 3 unreachable at the timeout."
+    parser.add_argument("tables", nargs="+", metavar="TABLE", help="database.table; the slowest decides")
+    parser.add_argument(
+        "--target",
+        "--target-time",
+        required=True,
+        metavar="TIME",
+        help="the end of the partition, such as 2026-03-01T11:00Z",
+    )
+    parser.add_argument("--timeout", metavar="DURATION", help="give up after this long; 0 looks once (never)")
+    parser.add_argument("--poll-interval", default="30s", metavar="DURATION", help="between looks (30s)")
+    parser.add_argument(
+        "--first-snapshot", action="store_true", help="Paimon: give the first snapshot past it"
+    )
+    parser.add_argument("--wait-for-tag", action="store_true", help="Paimon: also wait for the period's tag")
+    add_catalog_arguments(parser, reading=True)
+
+
+def run(args: argparse.Namespace) -> int:
+    goal = Goal(parse_instant(args.target, what="--target"))
+    pause = max(values.parse_wait(args.poll_interval, "--poll-interval") / SECOND, _SHORTEST_PAUSE)
+    timeout = math.inf if args.timeout is None else values.parse_wait(args.timeout, "--timeout") / SECOND
+    deadline, lake, logged = time.monotonic() + timeout, Lake(args), None
+    readers = {name: lake.reader(name) for name in map(str.strip, args.tables)}
+    while True:
+        statuses = [_look(name, reader.read, deadline) for name, reader in readers.items()]
+        _check_zone(args, statuses)
+        if (why := holds(statuses, goal)) is None:
+            statuses = [_pinned(readers[status.table], status, goal, deadline) for status in statuses]
+            why = holds(statuses, goal)
+        if why is None:
+            return _ready(statuses, goal, as_json=args.json)
+        if (left := deadline - time.monotonic()) <= 0:
+            return _timed_out(lake, statuses, goal, as_json=args.json)
+        if why != logged:
+            output.note(waiting_line(statuses, goal, why))
+            logged = why
+        time.sleep(min(pause, left))
+
+
+def _look(table: str, read: Callable[[], Status], deadline: float) -> Status:
+    """Rides out a passing fault. In a thread, or a hung catalog would outlast the timeout."""
+    answer = Future[Status]()
+
+    def work() -> None:
+        try:
+            answer.set_result(read())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return answer.result(min(max(deadline - time.monotonic(), _LAST_READ), threading.TIMEOUT_MAX))
+    except TimeoutError:
+        return fault_status(table, UnavailableError("the catalog or storage did not answer."))
+    except UnavailableError as error:
+        return fault_status(table, error)
+
+
+def _pinned(reader: Reader, status: Status, goal: Goal, deadline: float) -> Status:
+    return _look(status.table, partial(reader.pin, status, goal.target), deadline)
+
+
+def _check_zone(args: argparse.Namespace, statuses: Sequence[Status]) -> None:
+    """A target with no zone is in UTC, unless a table gives reason to think that local time was meant."""
+    if parse_datetime(args.target, what="--target").tzinfo is not None:
+        return
+    for status in statuses:
+        zone = status.boundaries.zone if status.boundaries else parse_zone(args.timezone or "UTC")
+        if zone is not UTC:
+            local = parse_datetime(args.target, what="--target").replace(tzinfo=zone)
+            raise ConfigurationError(
+                f"{status.table}: --target {args.target!r} could be in UTC or in the table's zone, {zone}. "
+                f"Add the offset, as in {local.isoformat()}."
+            )
+
+
+def _ready(statuses: Sequence[Status], goal: Goal, *, as_json: bool) -> Exit:
+    result = release(statuses, goal, several=len(statuses) > 1)
+    if as_json:
+        output.print_json({"ready": True, **result})
+        return Exit.OK
+    for status, entry in zip(statuses, result.get("tables", [result]), strict=True):
+        tag = f", tag {entry['tag']}" if "tag" in entry else ""
+        output.say(
+            f"Ready for {show_time(goal.target)}: {status.table} is at "
+            f"{values.show_watermark(status.watermark)}, snapshot {entry['snapshot_id']}{tag}."
+        )
+    return Exit.OK
+
+
+def _timed_out(lake: Lake, statuses: Sequence[Status], goal: Goal, *, as_json: bool) -> Exit:
+    unreachable = any(status.state is State.UNREACHABLE for status in statuses)
+    why = holds(statuses if unreachable else [diagnosis.completed(lake, s) for s in statuses], goal)
+    output.note(f"Not ready for {show_time(goal.target)}. {why}")
+    if as_json:
+        output.print_json({"ready": False, "target_time": iso(goal.target), "reason": why})
+    return Exit.UNAVAILABLE if unreachable else Exit.NO
