@@ -38,6 +38,7 @@ class PublishResult:
     #: The table belongs to another kind of publisher, and was left alone.
     skipped: bool = field(default=False, repr=False)
     publisher_key: str = field(default="", repr=False)
+    location: str = field(default="", repr=False)
     conflicts: int = field(default=0, repr=False)
     #: Slowest first.
     sources: Sequence[SourceFigures] = field(default=(), repr=False)

@@ -7,6 +7,7 @@ from airflow_watermark.core.records import Record
 from airflow_watermark.core.results import PublishResult
 from airflow_watermark.core.tables import IcebergTable
 from airflow_watermark.core.times import HOUR, to_millis
+from airflow_watermark.hooks import _metrics
 from airflow_watermark.hooks._records import save_record
 
 
@@ -22,6 +23,7 @@ class Publisher:
 def report(ref: IcebergTable, result: PublishResult, publisher: Publisher) -> None:
     if result.skipped:
         return  # The record is its own publisher's.
+    _metrics.published(ref, result)
     record = Record(
         ref=ref,
         at=time.time_ns() // 10**6,

@@ -26,7 +26,8 @@ def apply(
 
     def step(loaded: Table, now: int) -> Plan:
         result, change = plan(name, loaded, now)
-        return replace(result, publisher_key=str(loaded.metadata.table_uuid)), None if dry_run else change
+        result = replace(result, publisher_key=str(loaded.metadata.table_uuid), location=loaded.location())
+        return result, None if dry_run else change
 
     with translated(name, catalog.properties):
         outcome = change_table(catalog, name, step)

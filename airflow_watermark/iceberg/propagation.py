@@ -71,16 +71,16 @@ def propagate(
 def _lowest(inputs: object) -> tuple[str, int | None]:
     found = [
         (str(item["table"]), None if item["watermark"] is None else parse_instant(item["watermark"]))
-        for item in _flatten(inputs)
+        for item in flatten(inputs)
     ]
     return min(found, key=lambda pair: (pair[1] is not None, pair[1] or 0))
 
 
-def _flatten(inputs: object) -> list[Mapping[str, object]]:
+def flatten(inputs: object) -> list[Mapping[str, object]]:
     if isinstance(inputs, Mapping) and {"table", "watermark"} <= inputs.keys():
         return [inputs]
     if isinstance(inputs, Sequence) and not isinstance(inputs, str) and len(inputs):
-        return [item for part in inputs for item in _flatten(part)]
+        return [item for part in inputs for item in flatten(part)]
     raise ConfigurationError(
         f"inputs has {inputs!r}, which is not a captured watermark. Pass the output of "
         "CaptureWatermarksOperator or of a watermark sensor that ran before the merge."

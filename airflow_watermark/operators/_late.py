@@ -11,6 +11,7 @@ from airflow_watermark.core.late import LateReport
 from airflow_watermark.core.tables import ref_id
 from airflow_watermark.core.times import show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError, LateDataError, MalformedStateError
+from airflow_watermark.hooks import _metrics, _openlineage
 from airflow_watermark.hooks._variables import get_variable, set_variable
 from airflow_watermark.operators._base import IcebergOperator
 
@@ -73,6 +74,7 @@ class LateDataOperator(IcebergOperator):
             set_variable(
                 key, stored, f"How far {self.dag_id}.{self.task_id} has checked {report.table} for late rows."
             )
+            _metrics.found_late(hook._ref(self.table), report)  # Not again for a run that is repeated.
 
         if self.action == "reprocess":
             return [
@@ -90,6 +92,9 @@ class LateDataOperator(IcebergOperator):
                 f"{report.table}: late rows cannot be ruled out, as {report.gap}. Check more often."
             )
         return report.to_dict()
+
+    def get_openlineage_facets_on_start(self) -> Any:
+        return _openlineage.lineage(_openlineage.locate([self._hook()._ref(self.table)]))
 
     def _load_runs(self, key: str) -> dict[str, tuple[str | None, str | None]]:
         """The cursors that each recent run went from and to, oldest run first."""

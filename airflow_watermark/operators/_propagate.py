@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow_watermark.assets._events import announce
+from airflow_watermark.hooks import _openlineage
 from airflow_watermark.operators._base import IcebergOperator, result_entry
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ class CaptureWatermarksOperator(IcebergOperator):
                 "%s is at %s in snapshot %s.", item["table"], item["watermark"], item["snapshot_id"]
             )
         return captured
+
+    def get_openlineage_facets_on_start(self) -> Any:
+        names = [self.tables] if isinstance(self.tables, str) else self.tables
+        return _openlineage.lineage(_openlineage.locate(map(self._hook()._ref, names)))
 
 
 class PropagateWatermarkOperator(IcebergOperator):
@@ -76,3 +81,11 @@ class PropagateWatermarkOperator(IcebergOperator):
         self.log.info("%s%s", "Advanced. " if result.advanced else "", result)
         announce(self, context, [result])
         return result_entry(result)
+
+    def get_openlineage_facets_on_start(self) -> Any:
+        from airflow_watermark.iceberg.propagation import flatten
+
+        hook = self._hook()
+        snapshots = {str(item["table"]): item.get("snapshot_id") for item in flatten(self.inputs)}
+        inputs = _openlineage.locate(map(hook._ref, snapshots), snapshots)
+        return _openlineage.lineage(inputs, _openlineage.locate([hook._ref(self.table)]))

@@ -13,6 +13,7 @@ from airflow_watermark.core.policies import Policy
 from airflow_watermark.core.results import PublishResult
 from airflow_watermark.core.settings import EVENT_TIME_COLUMN, as_properties
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
+from airflow_watermark.hooks import _openlineage
 from airflow_watermark.hooks._publishing import report
 from airflow_watermark.hooks._retry import with_retries
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
@@ -77,6 +78,7 @@ class PublishWatermarkOperator(IcebergOperator):
         self.settings = settings
         self.policy = policy
         self.stale_after = stale_after
+        self._results: Sequence[PublishResult] = ()
 
     def execute(self, context: Context) -> list[dict[str, Any]]:
         hook, publisher = self._hook(), self._publisher(context, self.stale_after)
@@ -94,6 +96,7 @@ class PublishWatermarkOperator(IcebergOperator):
                 self.log.info("%s%s", "Advanced. " if outcome.advanced else "", outcome)
                 report(hook._ref(name), outcome, publisher)
                 results.append(outcome)
+        self._results = results
         announce(self, context, results, failing=bool(errors))
         if len(errors) == 1 and not results:
             raise errors[0]
@@ -105,6 +108,10 @@ class PublishWatermarkOperator(IcebergOperator):
                 "No table in %r is to be published. Set %s on one.", self.namespace, EVENT_TIME_COLUMN
             )
         return [result_entry(result) for result in results]
+
+    def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
+        advanced = (result for result in self._results if result.advanced)
+        return _openlineage.lineage(_openlineage.of_results(self._results), _openlineage.of_results(advanced))
 
     def _publish_all(
         self, hook: IcebergWatermarkHook

@@ -80,6 +80,10 @@ class FileTable:
     def manifest(self, name: str) -> bytes | None:
         return self._storage.read(f"{self._table}manifest/{name}")
 
+    def location(self) -> str:
+        self._require_table()
+        return f"{self._storage.location}/{self._table}".rstrip("/")
+
     def _highest(self, kind: str) -> int | None:
         names = self._storage.names(self._branch + kind)
         return max(

@@ -56,6 +56,10 @@ class Metadata(Protocol):
 
     def tag_names(self) -> list[str]: ...
 
+    def location(self) -> str:
+        """The table's directory; empty if the catalog does not say."""
+        ...
+
     def manifest(self, name: str) -> bytes | None:
         """A manifest or a manifest list."""
         ...

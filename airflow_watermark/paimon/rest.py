@@ -190,6 +190,9 @@ class RestTable:
             self._storage = None
             raise
 
+    def location(self) -> str:
+        return str(self._get().get("path") or "")
+
     def _open_storage(self) -> Storage:
         """At the path that ``schema`` learnt: only the schema can tell that manifests are needed."""
         options, self._storage_until = dict(self._catalog.options), float("inf")

@@ -17,9 +17,11 @@ from airflow_watermark.core.status import Reader, Status, fault_status
 from airflow_watermark.core.tables import TableRef, ref_to_dict
 from airflow_watermark.core.times import iso
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.hooks import _metrics, _openlineage
 from airflow_watermark.hooks._readers import ExplainedReader, connection_key, hook_for
 from airflow_watermark.hooks._retry import with_retries
 from airflow_watermark.sensors._target import find_target
+from airflow_watermark.ui._link import LINK_KEY, WatermarkLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -30,6 +32,7 @@ WAITING_KEY = "watermark_waiting"
 
 
 class WatermarkSensor(BaseSensorOperator):
+    operator_extra_links = (WatermarkLink(),)
     _several: ClassVar[bool] = False
 
     def __init__(
@@ -74,7 +77,9 @@ class WatermarkSensor(BaseSensorOperator):
             hooks = {connection_key(ref): hook_for(ref) for ref in refs}
             self._readers = refs, [ExplainedReader(hooks[connection_key(ref)]._reader(ref)) for ref in refs]
         pairs = list(zip(*self._readers, strict=True))
-        statuses = [self._ride_out(ref, reader.read) for ref, reader in pairs]
+        statuses = [
+            self._ride_out(ref, partial(_metrics.measured, ref, reader.read)) for ref, reader in pairs
+        ]
         why = holds(statuses, goal)
         if why is None:
             statuses = [
@@ -107,6 +112,9 @@ class WatermarkSensor(BaseSensorOperator):
             if task_instance := context.get("ti"):
                 tables = [ref_to_dict(ref) for ref in self._refs()]
                 task_instance.xcom_push(WAITING_KEY, {"tables": tables, "target_time": iso(goal.target)})
+                if not self.deferrable:
+                    # Airflow stores a link only when the task leaves its worker.
+                    task_instance.xcom_push(LINK_KEY, WatermarkLink().get_link(self))
             if not self.deferrable:
                 return super().execute(context)
             if checked := self.poke(context):
@@ -148,6 +156,9 @@ class WatermarkSensor(BaseSensorOperator):
                     f"The trigger failed before the timeout: {details.get('error')}\n{trace}"
                 )
         return super().resume_execution(next_method, next_kwargs, context)
+
+    def get_openlineage_facets_on_start(self) -> Any:
+        return _openlineage.lineage(_openlineage.locate(self._refs()))
 
     def _refuse_to_skip_blind(self) -> None:
         if self._fault and self.soft_fail:

@@ -15,6 +15,7 @@ from airflow_watermark.core.redaction import describe_error
 from airflow_watermark.core.status import Reader, Status, fault_status
 from airflow_watermark.core.tables import TableRef
 from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.hooks import _metrics
 from airflow_watermark.hooks._readers import ExplainedReader, connection_key
 from airflow_watermark.triggers._lanes import Lane
 
@@ -137,6 +138,7 @@ class _Poll:
             passing = isinstance(error, UnavailableError)
             self._errors = 0 if passing else self._errors + 1
             status = fault_status(self.ref.table, error)
+            _metrics.poll_failed(self.ref)
             if self._errors < _ERRORS_TO_FAIL:
                 return Reading(status)
             return Reading(status, error)
@@ -146,7 +148,9 @@ class _Poll:
     def _read_blocking(self) -> Status:
         # Made here, off the event loop, because the first one imports pyiceberg.
         reader = self._reader = self._reader or ExplainedReader(self.lane.hook._reader(self.ref))
-        return reader.read()
+        status = reader.read()
+        _metrics.observed(self.ref, status)
+        return status
 
     async def _announce(self, reading: Reading, changed: bool) -> None:
         if reading.error:

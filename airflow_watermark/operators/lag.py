@@ -1,0 +1,137 @@
+"""Fails when a watermark is too far behind, so that Airflow's own notifiers fire."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+
+from airflow_watermark.core.lag import breach, lag_of
+from airflow_watermark.core.readiness import time_of
+from airflow_watermark.core.remedies import REMEDIES
+from airflow_watermark.core.status import State, Status, fault_status
+from airflow_watermark.core.tables import IcebergTable, TableRef, parse_refs, ref_to_dict
+from airflow_watermark.core.times import SECOND, iso, parse_duration, show_duration
+from airflow_watermark.exceptions import ConfigurationError, LagError, WatermarkError
+from airflow_watermark.hooks import _metrics, _openlineage
+from airflow_watermark.hooks._readers import ExplainedReader, ReaderSource, connection_key, hook_for
+from airflow_watermark.hooks._retry import with_retries
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+__all__ = ["WatermarkLagCheckOperator"]
+
+_FAILURES_SHOWN = 20
+
+
+class WatermarkLagCheckOperator(BaseOperator):
+    """Fails if a table's watermark is further behind the clock than ``max_lag``.
+
+    .. code-block:: python
+
+        WatermarkLagCheckOperator(
+            task_id="lag", tables=["lake.orders", PaimonTable("lake.payments")], max_lag="2h"
+        )
+
+    A table that has no watermark, or cannot be read, fails too. Every table is checked first, and the
+    ``LagError`` gives each one's reason. It returns a list with each table's ``table``, ``watermark``,
+    ``lag_seconds``, ``state`` and ``reason``; when it fails, that list is in the XCom ``report``.
+
+    :param table: An Iceberg table's name, an ``IcebergTable`` or a ``PaimonTable`` (templated).
+    :param tables: A list of those (templated). Give this or ``table``.
+    :param max_lag: A timedelta, or text such as ``90min`` (templated). An Iceberg watermark moves a whole
+        boundary at a time, so allow for ``watermark.granularity`` on top of the usual delay.
+    :param iceberg_conn_id: The connection of the tables that are given by name.
+    :param catalog_name: Their catalog's name, if it is not the connection's id.
+    """
+
+    template_fields: Sequence[str] = ("table", "tables", "max_lag", "iceberg_conn_id", "catalog_name")
+
+    def __init__(
+        self,
+        *,
+        max_lag: str | timedelta,
+        table: str | TableRef | None = None,
+        tables: Sequence[str | TableRef] | None = None,
+        iceberg_conn_id: str = "iceberg_default",
+        catalog_name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if (table is None) == (tables is None):
+            raise ConfigurationError(
+                f"Task {self.task_id!r} has table={table!r} and tables={tables!r}. Pass exactly one of them."
+            )
+        if isinstance(max_lag, int | float | timedelta) or (isinstance(max_lag, str) and "{" not in max_lag):
+            # Shows when the Dag is parsed, and not when the alert is needed.
+            parse_duration(max_lag, what=f"Task {self.task_id!r}: max_lag")
+        self.table = _renderable(table)
+        self.tables = [_renderable(t) for t in tables] if isinstance(tables, list | tuple) else tables
+        self.max_lag = max_lag
+        self.iceberg_conn_id = iceberg_conn_id
+        self.catalog_name = catalog_name
+
+    def execute(self, context: Context) -> list[dict[str, Any]]:
+        limit = parse_duration(self.max_lag, what="max_lag")
+        hooks: dict[object, ReaderSource] = {}
+        report, failures = [], []
+        for ref in self._refs():
+            status = _read(hooks.setdefault(connection_key(ref), hook_for(ref)), ref)
+            report.append(_entry(status))
+            if why := breach(status, limit):
+                failures.append(f"{why} {_remedy(status)}")
+                self.log.error("%s", failures[-1])
+            else:
+                self.log.info("%s Lag: %s.", status, show_duration(lag_of(status) or 0))
+        if not failures:
+            return report
+        if task_instance := context.get("ti"):
+            task_instance.xcom_push("report", report)
+        count = [f"{len(failures)} of {len(report)} tables failed the lag check:"] * (len(report) > 1)
+        raise LagError("\n".join(count + failures[:_FAILURES_SHOWN]))
+
+    def get_openlineage_facets_on_start(self) -> Any:
+        return _openlineage.lineage(_openlineage.locate(self._refs()))
+
+    def _refs(self) -> list[TableRef]:
+        given: Any = [self.table] if self.tables is None else self.tables
+        if isinstance(given, list | tuple):
+            given = [
+                IcebergTable(t, conn_id=self.iceberg_conn_id, catalog_name=self.catalog_name)
+                if isinstance(t, str)
+                else t
+                for t in given
+            ]
+        return list(dict.fromkeys(parse_refs(given)))
+
+
+def _renderable(table: Any) -> Any:
+    return ref_to_dict(table) if isinstance(table, TableRef) else table
+
+
+def _read(hook: ReaderSource, ref: TableRef) -> Status:
+    try:
+        return with_retries(partial(_metrics.measured, ref, ExplainedReader(hook._reader(ref)).read))
+    except WatermarkError as error:
+        return fault_status(ref.table, error)
+
+
+def _remedy(status: Status) -> str:
+    if status.state is State.ADVANCING:
+        return "Check that its writer is keeping up, and that max_lag allows for a whole boundary."
+    return REMEDIES[status.state]
+
+
+def _entry(status: Status) -> dict[str, Any]:
+    time, lag = time_of(status), lag_of(status)
+    return {
+        "table": status.table,
+        "watermark": None if time is None else iso(time),
+        "lag_seconds": None if lag is None else lag // SECOND,
+        "state": status.state.value,
+        "reason": status.reason,
+    }
