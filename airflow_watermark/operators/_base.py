@@ -13,6 +13,7 @@ from airflow_watermark.core.results import PublishResult
 from airflow_watermark.core.times import DAY, MINUTE, iso, parse_duration, to_millis
 from airflow_watermark.hooks._publishing import Publisher
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.ui._link import WatermarkLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 class IcebergOperator(BaseOperator):
     template_fields: Sequence[str] = ("iceberg_conn_id", "catalog_name")
+    operator_extra_links = (WatermarkLink(),)
 
     def __init__(
         self, *, iceberg_conn_id: str = "iceberg_default", catalog_name: str | None = None, **kwargs: Any

@@ -1,0 +1,36 @@
+"""What the user behind a request may see, as Airflow's auth manager decides it."""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from functools import cache
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import (
+    DagAccessEntity,
+    DagDetails,
+    VariableDetails,
+)
+from airflow.api_fastapi.core_api.security import GetUserDep
+from airflow.models.dag import DagModel
+
+
+@dataclass(frozen=True)
+class Viewer:
+    dag_ids: Set[str]
+    sees_tasks_of: Callable[[str], bool]
+    sees_variable: Callable[[str], bool]
+
+
+def current_viewer(user: GetUserDep) -> Viewer:
+    manager = get_auth_manager()
+
+    @cache
+    def sees_tasks_of(dag_id: str) -> bool:
+        details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+        entity = DagAccessEntity.TASK_INSTANCE
+        return manager.is_authorized_dag(method="GET", access_entity=entity, details=details, user=user)
+
+    def sees_variable(key: str) -> bool:
+        return manager.is_authorized_variable(method="GET", details=VariableDetails(key=key), user=user)
+
+    return Viewer(manager.get_authorized_dag_ids(user=user), sees_tasks_of, sees_variable)

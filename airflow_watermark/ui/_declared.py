@@ -1,0 +1,134 @@
+"""The tables that serialized tasks and stored triggers name. It runs none of a Dag's code."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from enum import StrEnum
+from typing import Any
+
+from airflow_watermark.core.tables import (
+    IcebergTable,
+    PaimonTable,
+    TableRef,
+    check_table_name,
+    ref_from_dict,
+)
+from airflow_watermark.exceptions import WatermarkError
+from airflow_watermark.ui._link import LINK_KEY
+
+#: Stands for an argument that only a run can tell.
+_UNKNOWN = "{{ }}"
+
+
+class Role(StrEnum):
+    PUBLISHES = "publishes"
+    WAITS = "waits"
+    WATCHES = "watches"
+    READS = "reads"
+
+
+@dataclass(frozen=True, slots=True)
+class Declared:
+    """What a Dag's code says of one task."""
+
+    role: Role
+    #: Those that are written out in full.
+    refs: tuple[TableRef, ...]
+    #: Whether a run may name others: through a template, a mapping or a namespace.
+    open_ended: bool
+    #: None when a run may choose the connection.
+    connections: frozenset[str] | None
+
+    def may_use(self, ref: TableRef) -> bool:
+        return self.connections is None or ref.conn_id in self.connections
+
+
+def declared_tasks(serialized: Mapping[str, Any]) -> dict[str, Declared]:
+    """This package's tasks in a serialized Dag, by id."""
+    tasks = (_plain(task) for task in serialized["dag"].get("tasks", ()) if _is_ours(task))
+    return {task["task_id"]: _declared(task) for task in tasks}
+
+
+def trigger_refs(kwargs: Mapping[str, Any]) -> list[TableRef]:
+    return [ref for ref in _named(kwargs, "paimon_conn_id" in kwargs) if ref]
+
+
+def stored_refs(tables: object) -> list[TableRef]:
+    """Refs from dicts that were read from the database, without any that are malformed."""
+    found = (_ref(entry) for entry in tables) if isinstance(tables, list) else ()
+    return [ref for ref in found if ref]
+
+
+def _is_ours(task: Mapping[str, Any]) -> bool:
+    links = task.get("__var", task).get("_operator_extra_links")
+    return isinstance(links, dict) and LINK_KEY in links.values()
+
+
+def _plain(value: Any) -> Any:
+    """Without the wrappers in which Airflow notes each value's type."""
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "__var" in value:
+        plain = value.get("__type") in ("dict", "operator", "tuple", "set")
+        return _plain(value["__var"]) if plain else _UNKNOWN
+    return {key: _plain(item) for key, item in value.items()}
+
+
+def _declared(task: Mapping[str, Any]) -> Declared:
+    templated = task.get("template_fields", ())
+    arguments = {**task, **task.get("partial_kwargs", {})}
+    if expansion := task.get("expand_input"):
+        mapped = expansion.get("value")
+        for key in mapped if isinstance(mapped, dict) else set(templated) - arguments.keys():
+            listed = key == "table" and isinstance(mapped, dict) and isinstance(mapped[key], list)
+            arguments[key] = mapped[key] if listed else _UNKNOWN
+    paimon = "paimon_conn_id" in templated and "iceberg_conn_id" not in templated
+    if "target_time" in templated:
+        role = Role.WAITS
+    else:
+        role = Role.PUBLISHES if {"namespace", "inputs"} & set(templated) else Role.READS
+    named = list(_named(arguments, paimon))
+    refs = tuple(dict.fromkeys(ref for ref in named if ref))
+    open_ended = not named or None in named
+    connections: frozenset[str] | None = frozenset(ref.conn_id for ref in refs)
+    if open_ended:
+        kind = "paimon" if paimon else "iceberg"
+        conn_id = arguments.get(f"{kind}_conn_id") or f"{kind}_default"
+        fixed = f"{kind}_conn_id" in templated and _literal(conn_id)
+        connections = frozenset([conn_id]) if fixed else None
+    return Declared(role, refs, open_ended, connections)
+
+
+def _named(arguments: Mapping[str, Any], paimon: bool) -> Iterator[TableRef | None]:
+    """None for each table that cannot be told from the arguments."""
+    kind = PaimonTable if paimon else IcebergTable
+    given = {**arguments, "conn_id": arguments.get(f"{kind.format}_conn_id")}
+    options = {f.name: given[f.name] for f in fields(kind) if given.get(f.name) is not None}
+    tables = arguments.get("tables") or arguments.get("table") or []
+    if isinstance(tables, str) and tables.startswith(("[", "{")):
+        try:
+            tables = json.loads(tables)
+        except ValueError:
+            tables = _UNKNOWN
+    for table in tables if isinstance(tables, list) else [tables]:
+        entry = table if isinstance(table, dict) else {**options, "format": kind.format, "table": table}
+        yield _ref(entry)
+
+
+def _ref(entry: Any) -> TableRef | None:
+    if not isinstance(entry, dict) or not all(
+        value is None or isinstance(value, bool) or _literal(value) for value in entry.values()
+    ):
+        return None
+    try:
+        ref = ref_from_dict(entry)
+        return replace(ref, table=check_table_name(ref.table)).polled
+    except WatermarkError:
+        return None
+
+
+def _literal(value: object) -> bool:
+    # Airflow cuts a long argument short, and says so in its place.
+    return isinstance(value, str) and not any(mark in value for mark in ("{{", "{%", "Truncated. "))

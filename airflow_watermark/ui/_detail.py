@@ -1,0 +1,51 @@
+"""All that a table's own page shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from airflow_watermark.core.results import SourceFigures
+from airflow_watermark.exceptions import WatermarkError
+from airflow_watermark.ui._board import Row
+from airflow_watermark.ui._history import Commit, History, Partition, partitions
+
+_MOST_SOURCES = 50
+
+
+@dataclass(frozen=True)
+class Detail:
+    row: Row
+    history: History
+    #: Whether ``history`` is still being read, or why it could not be.
+    pending: bool
+    error: str | None
+    partitions: Sequence[Partition]
+    #: The slowest, slowest first.
+    sources: Sequence[SourceFigures]
+    source_count: int
+
+    @property
+    def laggard(self) -> SourceFigures | None:
+        """An idle source holds nothing back."""
+        return next((source for source in self.sources if not source.idle), None)
+
+
+def detail_of(row: Row, reading: History | WatermarkError | None) -> Detail:
+    record, error = row.record, None
+    if isinstance(reading, History):
+        history = reading
+    else:
+        error = reading and str(reading).removeprefix(f"{row.ref.table}: ")
+        # What the publisher saw stands in.
+        seen = reversed(record.commits if record else ())
+        history = History(
+            commits=[
+                Commit(c.snapshot_id, c.committed_at, [(c.low, c.high)], c.rows, None, False) for c in seen
+            ]
+        )
+    # The table stores its sources only when the watermark moves, so a recent record knows better.
+    if record and record.sources and not (history.sources and record.is_stale(row.now)):
+        sources, count = record.sources, record.source_count
+    else:
+        sources, count = history.sources, len(history.sources)
+    strip = partitions(history, row.watermark, row.now) if history is reading else []
+    return Detail(row, history, reading is None, error or None, strip, sources[:_MOST_SOURCES], count)

@@ -1,0 +1,119 @@
+"""What a table's metadata tells of its recent past, whatever its format."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from airflow_watermark.core.boundaries import Boundaries
+from airflow_watermark.core.results import SourceFigures
+from airflow_watermark.core.tables import IcebergTable, TableRef
+
+MOST_COMMITS = 200
+_PARTITIONS = 24
+#: However far behind a table is, the strip keeps some finalized partitions in view.
+_MOST_OPEN = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    snapshot_id: int
+    committed_at: int
+    #: The lowest and highest event time of each file or source.
+    spans: Sequence[tuple[int, int]]
+    rows: int
+    #: The watermark in force when it landed.
+    watermark: int | None
+    #: Whether its rows may be old ones, written again.
+    rewrite: bool
+
+    @property
+    def low(self) -> int:
+        return min(low for low, _ in self.spans)
+
+    @property
+    def high(self) -> int:
+        return max(high for _, high in self.spans)
+
+
+class Step(NamedTuple):
+    at: int
+    watermark: int
+
+
+class Setting(NamedTuple):
+    name: str
+    value: str
+    is_default: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    boundaries: Boundaries = field(default_factory=Boundaries)
+    valid_from: int | None = None
+    #: Both oldest first.
+    steps: Sequence[Step] = ()
+    commits: Sequence[Commit] = ()
+    #: As of the last publish that wrote to the table, slowest first.
+    sources: Sequence[SourceFigures] = ()
+    settings: Sequence[Setting] = ()
+    #: Whether the table keeps what it takes to tell late rows.
+    knows_late: bool = False
+    #: What is left out, and why.
+    note: str | None = None
+
+
+class Phase(StrEnum):
+    OPEN = "open"
+    FINALIZED = "finalized"
+    LATE = "received late rows"
+    MAYBE_LATE = "may have late rows"
+
+
+class Partition(NamedTuple):
+    start: int
+    end: int
+    phase: Phase
+
+
+def open_history(hook: Any, ref: TableRef) -> Callable[[], History]:
+    """Imports late, so that a server whose users never open a table does not load pyarrow for it."""
+    if isinstance(ref, IcebergTable):
+        from airflow_watermark.ui._iceberg import IcebergHistory
+
+        return IcebergHistory(hook._client.get, ref).read
+    from airflow_watermark.ui._paimon import PaimonHistory
+
+    return PaimonHistory(hook._client.get, ref).read
+
+
+def partitions(history: History, watermark: int | None, now: int) -> list[Partition]:
+    """The newest partitions, oldest first."""
+    boundaries, found = history.boundaries, list[Partition]()
+    latest = now if watermark is None else min(now, watermark + (_MOST_OPEN - 1) * boundaries.granularity)
+    late = [
+        (low, high, commit.watermark, commit.rewrite)
+        for commit in history.commits
+        for low, high in commit.spans
+        if commit.watermark is not None and low < commit.watermark
+    ]
+    end = boundaries.after(latest)
+    while len(found) < _PARTITIONS:
+        start = boundaries.floor(end - 1)
+        if history.valid_from is not None and start < history.valid_from:
+            break
+        closed = watermark is not None and end <= watermark
+        found.append(Partition(start, end, _closed_phase(start, end, late) if closed else Phase.OPEN))
+        end = start
+    return found[::-1]
+
+
+def _closed_phase(start: int, end: int, late: Sequence[tuple[int, int, int, bool]]) -> Phase:
+    """Only a span's two ends are known to be rows; what lies between takes a scan."""
+    phase = Phase.FINALIZED
+    for low, high, watermark, rewrite in late:
+        if end <= watermark and low < end and high >= start:
+            if not rewrite and (low >= start or high < end):
+                return Phase.LATE
+            phase = Phase.MAYBE_LATE
+    return phase

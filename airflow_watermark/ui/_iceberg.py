@@ -1,0 +1,129 @@
+"""An Iceberg table's recent past, from its summaries and manifests. It opens no data file."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Snapshot
+
+from airflow_watermark.core import state
+from airflow_watermark.core.results import SourceFigures
+from airflow_watermark.core.settings import PREFIX, SETTING_KEYS, Settings
+from airflow_watermark.core.stamps import Figures
+from airflow_watermark.core.tables import IcebergTable
+from airflow_watermark.core.times import show_duration
+from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.iceberg.columns import TimeColumn, find_columns
+from airflow_watermark.iceberg.evidence import added_files, bounds_of, stamp_of
+from airflow_watermark.iceberg.faults import translated
+from airflow_watermark.iceberg.late import in_force
+from airflow_watermark.iceberg.lineage import figure, position_of
+from airflow_watermark.iceberg.view import TableView
+from airflow_watermark.ui._history import MOST_COMMITS, Commit, History, Setting, Step
+
+#: Seconds that one reading spends on manifests. The next carries on from there.
+_BUDGET = 3.0
+
+
+class IcebergHistory:
+    def __init__(self, catalog: Callable[[], Catalog], ref: IcebergTable) -> None:
+        self._catalog = catalog
+        self._ref = ref
+        self._figures: dict[tuple[int, int, str], list[Figures]] = {}
+
+    def read(self) -> History:
+        with translated(self._ref.table, {}):
+            catalog = self._catalog()
+        with translated(self._ref.table, catalog.properties):
+            table = catalog.load_table(self._ref.table)
+            view = TableView(table.metadata)
+            foreign = bool(self._ref.read_from or view.settings.read_from)
+            releases = [] if foreign else state.read_releases(view.properties)
+            commits, note = self._commits(table, view, releases)
+            return History(
+                boundaries=view.settings.boundaries,
+                valid_from=view.settings.valid_from,
+                steps=[Step(release.published_at, release.watermark) for release in releases],
+                commits=commits,
+                sources=[] if foreign else _sources(view),
+                settings=list(_settings(view, self._ref, foreign)),
+                knows_late=bool(commits) and not foreign,
+                note="Another system keeps this watermark, so its past values are not drawn."
+                if foreign
+                else note,
+            )
+
+    def _commits(
+        self, table: Table, view: TableView, releases: list[state.Release]
+    ) -> tuple[list[Commit], str | None]:
+        try:
+            column = find_columns(table.metadata, view.settings, state.read_columns(view.properties)).time
+        except ConfigurationError as error:
+            return [], f"Commits are not drawn: {error}"
+        known, kept, commits = self._figures, {}, []
+        deadline, unread, boundless = time.monotonic() + _BUDGET, 0, 0
+        for snapshot, rewrite in islice(view.lineage.with_rows(), MOST_COMMITS):
+            key = (snapshot.snapshot_id, column.field_id, column.reading)
+            if key not in known and time.monotonic() > deadline:
+                unread += 1
+                continue
+            parts = known[key] if key in known else _figures(table, snapshot, view.settings, column, rewrite)
+            kept[key] = parts
+            if not parts:
+                boundless += 1
+                continue
+            commits.append(
+                Commit(
+                    snapshot.snapshot_id,
+                    snapshot.timestamp_ms,
+                    sorted({(low, high) for low, high, _ in parts}),
+                    sum(rows for _, _, rows in parts),
+                    in_force(releases, position_of(snapshot)),
+                    rewrite or bool(figure(snapshot, "added-delete-files")),
+                )
+            )
+        self._figures = kept
+        notes = [f"Older commits still to be read: {unread}."] * bool(unread)
+        notes += [f"Commits left out, as their metadata has no event times: {boundless}."] * bool(boundless)
+        return commits[::-1], " ".join(notes) or None
+
+
+def _figures(
+    table: Table, snapshot: Snapshot, settings: Settings, column: TimeColumn, rewrite: bool
+) -> list[Figures]:
+    # A rewrite's stamp describes the caller's rows, not those that the commit added.
+    with suppress(ValueError, MalformedStateError):
+        if not rewrite and (stamp := stamp_of(snapshot, settings, column)):
+            parts = stamp.sources.values() if stamp.sources else [stamp.figures]
+            return [part for part in parts if part]
+    return [bounds for file in added_files(table, snapshot) if (bounds := bounds_of(file, column))]
+
+
+def _sources(view: TableView) -> list[SourceFigures]:
+    stored = state.read_sources(view.properties) if view.settings.source_column else None
+    found = {name: SourceFigures(name, None, None, False) for name in view.settings.expected_sources}
+    for name, source in stored.memory.sources.items() if stored else ():
+        found[name] = SourceFigures(name, source.progress, source.last_seen, False)
+    live = (source for name, source in found.items() if name not in view.settings.retired_sources)
+    return sorted(live, key=lambda source: (source.progress is not None, source.progress or 0, source.name))
+
+
+def _settings(view: TableView, ref: IcebergTable, foreign: bool) -> Iterator[Setting]:
+    """Those that the table sets, and the defaults that matter to it."""
+    settings, defaults = view.settings, {}
+    if not foreign:
+        defaults = {"granularity": show_duration(settings.granularity), "timezone": str(settings.timezone)}
+    if not foreign and settings.mode == "computed":
+        defaults |= {"policy": settings.policy, "window-commits": str(settings.window_commits)}
+        defaults |= {"delay": "0", "source-column": "none", "idle-timeout": "off"}
+        defaults |= {"percentile": f"{settings.percentile:g}"} if settings.policy == "percentile" else {}
+    if ref.read_from:
+        yield Setting("read_from", ref.read_from, False)
+    for key in SETTING_KEYS:
+        if key in view.properties:
+            yield Setting(key, view.properties[key], False)
+        elif default := defaults.get(key.removeprefix(PREFIX)):
+            yield Setting(key, default, True)

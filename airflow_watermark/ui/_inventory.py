@@ -1,0 +1,262 @@
+"""What Airflow's own database says about tables: who publishes them, and who waits."""
+
+import json
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from airflow.models.dag import DagModel
+from airflow.models.dag_version import DagVersion
+from airflow.models.serialized_dag import SerializedDagModel
+from airflow.models.taskinstance import TaskInstance
+from airflow.models.trigger import Trigger
+from airflow.models.variable import Variable
+from airflow.models.xcom import XComModel
+from airflow.utils.session import create_session
+from sqlalchemy import and_, func, or_, select
+from sqlalchemy.orm import Session
+
+from airflow_watermark.core.records import Record
+from airflow_watermark.core.tables import PaimonTable, TableRef, ref_to_dict
+from airflow_watermark.core.times import parse_instant, to_millis
+from airflow_watermark.hooks._records import RECORD_PREFIX
+from airflow_watermark.sensors._base import WAITING_KEY
+from airflow_watermark.ui._declared import Declared, Role, declared_tasks, stored_refs, trigger_refs
+
+log = logging.getLogger(__name__)
+
+#: Seconds for which every viewer shares one look at the database.
+_REUSE_FOR = 3.0
+_WAITING = ("deferred", "up_for_reschedule", "running")
+#: A task that has begun to wait passes through these between two looks at its table.
+_BETWEEN = ("scheduled", "queued", "up_for_retry")
+#: How far back finished sensors are asked which table their template named.
+_PAST, _MOST_PAST = timedelta(days=7), 1000
+_OUR_TRIGGERS = Trigger.classpath.startswith("airflow_watermark.", autoescape=True)
+
+
+class Use(NamedTuple):
+    role: Role
+    dag_id: str
+    task_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Waiter:
+    dag_id: str
+    task_id: str
+    run_id: str
+    map_index: int
+    state: str
+    since: int | None
+    target: int | None
+
+
+@dataclass
+class Inventory:
+    uses: dict[TableRef, set[Use]] = field(default_factory=lambda: defaultdict(set))
+    waiters: dict[TableRef, list[Waiter]] = field(default_factory=lambda: defaultdict(list))
+    #: By the table's UUID, or by its ref's id when the publisher could not load it.
+    records: dict[str, Record] = field(default_factory=dict)
+    paused_dags: set[str] = field(default_factory=set)
+
+
+class InventoryCache:
+    """Call it for the current inventory. Dags and records are parsed again only when they change."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inventory = Inventory()
+        self._expires = 0.0
+        self._dags: dict[tuple[Any, str], dict[str, Declared]] = {}
+        self._records: dict[str, Record | None] = {}
+
+    def __call__(self) -> Inventory:
+        with self._lock:
+            if time.monotonic() >= self._expires:
+                with create_session() as session:
+                    self._inventory = self._load(session)
+                self._expires = time.monotonic() + _REUSE_FOR
+            return self._inventory
+
+    def _load(self, session: Session) -> Inventory:
+        live = select(DagModel.dag_id, DagModel.is_paused).where(DagModel.is_stale.is_(False))
+        paused = {row.dag_id: row.is_paused for row in session.execute(live)}
+        inventory = Inventory(
+            records=self._load_records(session), paused_dags={dag for dag in paused if paused[dag]}
+        )
+        latest, waiting = _latest_versions(session), _waiting(session)
+        latest = {dag_id: version for dag_id, version in latest.items() if dag_id in paused}
+        versions = self._load_dags(session, {*latest.values(), *(row.dag_version_id for row in waiting)})
+        tasks = {
+            (dag_id, task_id): task
+            for dag_id, version in latest.items()
+            for task_id, task in versions.get(version, {}).items()
+        }
+        triggers = {trigger.id: trigger for trigger in session.scalars(select(Trigger).where(_OUR_TRIGGERS))}
+
+        for (dag_id, task_id), task in tasks.items():
+            for ref in task.refs:
+                inventory.uses[ref].add(Use(task.role, dag_id, task_id))
+        for row in waiting:
+            declared = versions.get(row.dag_version_id, {}).get(row.task_id)
+            refs, target = _awaited(row, declared, triggers.pop(row.trigger_id, None))
+            since = to_millis(row.start_date) if row.start_date else None
+            waiter = Waiter(row.dag_id, row.task_id, row.run_id, row.map_index, row.state, since, target)
+            for ref in dict.fromkeys(refs):
+                inventory.waiters[ref].append(waiter)
+                _observe(inventory, ref, Use(Role.WAITS, row.dag_id, row.task_id))
+        for ref, use in (*_past_waits(session, tasks), *_watchers(list(triggers.values()))):
+            _observe(inventory, ref, use)
+        now = time.time_ns() // 10**6
+        for record in inventory.records.values():
+            publisher = tasks.get((record.dag_id or "", record.task_id or ""))
+            # An old record outlives its task, or the table's place in that task's list.
+            if record.dag_id and (not record.is_stale(now) or (publisher and publisher.open_ended)):
+                inventory.uses[record.ref].add(Use(Role.PUBLISHES, record.dag_id, record.task_id))
+        return inventory
+
+    def _load_records(self, session: Session) -> dict[str, Record]:
+        known, self._records, found = self._records, {}, {}
+        ours = Variable.key.startswith(RECORD_PREFIX, autoescape=True)
+        for variable in session.scalars(select(Variable).where(ours)):
+            stored = variable._val
+            record = known[stored] if stored in known else Record.from_json(variable.get_val() or "")
+            self._records[stored] = record
+            if record and (refs := stored_refs([ref_to_dict(record.ref)])):
+                found[variable.key.removeprefix(RECORD_PREFIX)] = replace(record, ref=refs[0])
+        return found
+
+    def _load_dags(self, session: Session, wanted: set[Any]) -> dict[Any, dict[str, Declared]]:
+        model, known, self._dags = SerializedDagModel, self._dags, {}
+        for chunk in _chunks([version for version in wanted if version]):
+            hashes = select(model.dag_version_id, model.dag_hash).where(model.dag_version_id.in_(chunk))
+            keys = [(version, dag_hash) for version, dag_hash in session.execute(hashes)]
+            self._dags |= {key: known[key] for key in keys if key in known}
+            if changed := [key[0] for key in keys if key not in known]:
+                for dag in session.scalars(select(model).where(model.dag_version_id.in_(changed))):
+                    self._dags[dag.dag_version_id, dag.dag_hash] = _tasks_of(dag)
+        return {version: tasks for (version, _), tasks in self._dags.items()}
+
+
+def _tasks_of(dag: SerializedDagModel) -> dict[str, Declared]:
+    try:
+        return declared_tasks(_decoded(dag.data))
+    except (AttributeError, KeyError, TypeError):
+        log.exception("Could not look for watermark tasks in Dag %r.", dag.dag_id)
+        return {}
+
+
+def _chunks(items: Sequence[Any], size: int = 200) -> Iterator[Sequence[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _latest_versions(session: Session) -> dict[str, Any]:
+    newest = (
+        select(DagVersion.dag_id, func.max(DagVersion.version_number).label("number"))
+        .group_by(DagVersion.dag_id)
+        .subquery()
+    )
+    same = and_(DagVersion.dag_id == newest.c.dag_id, DagVersion.version_number == newest.c.number)
+    query = select(DagVersion.dag_id, DagVersion.id).join(newest, same)
+    return {row.dag_id: row.id for row in session.execute(query)}
+
+
+def _waiting(session: Session) -> Sequence[Any]:
+    task, keys = TaskInstance, ("dag_id", "task_id", "run_id", "map_index")
+    own = [getattr(XComModel, key) == getattr(task, key) for key in keys]
+    columns = [getattr(task, key) for key in (*keys, "state", "start_date", "trigger_id", "dag_version_id")]
+    return session.execute(
+        select(*columns, XComModel.value)
+        .select_from(task)
+        .outerjoin(XComModel, and_(XComModel.key == WAITING_KEY, *own))
+        .where(or_(task.state.in_(_WAITING), and_(task.state.in_(_BETWEEN), XComModel.key.is_not(None))))
+    ).all()
+
+
+def _awaited(row: Any, task: Declared | None, trigger: Trigger | None) -> tuple[list[TableRef], int | None]:
+    """The tables that a live task waits on, and its target."""
+    if trigger is not None:
+        kwargs = _kwargs(trigger)
+        return trigger_refs(kwargs), _target(kwargs)
+    if task is None or task.role is not Role.WAITS:
+        return [], None
+    said = _decoded(row.value)
+    # A custom XCom backend leaves only an address in the database.
+    return _said_refs(said, task) or ([] if task.open_ended else list(task.refs)), _target(said)
+
+
+def _said_refs(said: Mapping[str, Any], task: Declared) -> list[TableRef]:
+    # Users can write XComs through the API, so one may not name a connection that the Dag does not.
+    return [ref for ref in stored_refs(said.get("tables")) if task.may_use(ref)]
+
+
+def _past_waits(
+    session: Session, tasks: Mapping[tuple[str, str], Declared]
+) -> Iterator[tuple[TableRef, Use]]:
+    """What sensors waited on lately, where their serialized form does not tell it all."""
+    vague = {
+        key: task
+        for key, task in tasks.items()
+        if task.role is Role.WAITS and (task.open_ended or any(isinstance(r, PaimonTable) for r in task.refs))
+    }
+    if not vague:
+        return
+    query = (
+        select(XComModel.dag_id, XComModel.task_id, XComModel.value, XComModel.timestamp)
+        .where(XComModel.key == WAITING_KEY, XComModel.dag_id.in_({dag_id for dag_id, _ in vague}))
+        .order_by(XComModel.dag_run_id.desc())
+        .limit(_MOST_PAST)
+    )
+    for dag_id, task_id, value, at in session.execute(query):
+        if (task := vague.get((dag_id, task_id))) and datetime.now(UTC) - at < _PAST:
+            for ref in _said_refs(_decoded(value), task):
+                if task.open_ended or _as_serialized(ref) in task.refs:
+                    yield ref, Use(Role.WAITS, dag_id, task_id)
+
+
+def _watchers(triggers: Sequence[Trigger]) -> Iterator[tuple[TableRef, Use]]:
+    for trigger in triggers:
+        dag_ids = {reference.dag_id for asset in trigger.assets for reference in asset.scheduled_dags}
+        for ref in trigger_refs(_kwargs(trigger)) if dag_ids else ():
+            yield from ((ref, Use(Role.WATCHES, dag_id, None)) for dag_id in dag_ids)
+
+
+def _observe(inventory: Inventory, ref: TableRef, use: Use) -> None:
+    """What a run has shown replaces what the serialized task suggested."""
+    inventory.uses[_as_serialized(ref)].discard(use)
+    inventory.uses[ref].add(use)
+
+
+def _as_serialized(ref: TableRef) -> TableRef:
+    # Airflow serializes only templated arguments.
+    return replace(ref, release_on_end_of_input=False) if isinstance(ref, PaimonTable) else ref
+
+
+def _kwargs(trigger: Trigger) -> Mapping[str, Any]:
+    try:
+        return dict(trigger.kwargs)
+    except Exception as error:
+        log.warning("Could not read the arguments of trigger %s: %s", trigger.id, type(error).__name__)
+        return {}
+
+
+def _decoded(value: object) -> Mapping[str, Any]:
+    """Some Airflow releases store JSON text within the JSON column."""
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _target(arguments: Mapping[str, Any]) -> int | None:
+    try:
+        return parse_instant(arguments.get("target_time"))
+    except ValueError:
+        return None

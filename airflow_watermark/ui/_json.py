@@ -1,0 +1,78 @@
+"""The JSON routes' bodies. Scripts depend on these keys: add to them, and never rename one."""
+
+from typing import Any
+
+from airflow_watermark.core.remedies import REMEDIES
+from airflow_watermark.core.tables import ref_to_dict
+from airflow_watermark.core.times import iso
+from airflow_watermark.ui._board import Row
+from airflow_watermark.ui._detail import Detail
+
+
+def row_json(row: Row) -> dict[str, Any]:
+    options = ref_to_dict(row.ref)
+    return {
+        "id": row.id,
+        **{key: options.pop(key) for key in ("table", "format", "conn_id")},
+        "options": {key: value for key, value in options.items() if value},
+        "state": row.state,
+        "reason": row.reason,
+        "remedy": REMEDIES[row.state] if row.state else None,
+        "watermark": _time(row.watermark),
+        "lag_seconds": None if row.lag is None else row.lag // 1000,
+        "checked_at": _time(row.checked_at),
+        "read_error": row.read_error,
+        "dags": [use._asdict() for use in sorted(row.uses, key=str)],
+        "waiting_tasks": [
+            {
+                "dag_id": waiter.dag_id,
+                "task_id": waiter.task_id,
+                "run_id": waiter.run_id,
+                "map_index": waiter.map_index,
+                "state": waiter.state,
+                "since": _time(waiter.since),
+                "target_time": _time(waiter.target),
+                "held": row.holds(waiter),
+            }
+            for waiter in row.waiters
+        ],
+    }
+
+
+def detail_json(detail: Detail) -> dict[str, Any]:
+    history = detail.history
+    return {
+        **row_json(detail.row),
+        "history_pending": detail.pending,
+        "history_error": detail.error,
+        "watermarks": [{"at": iso(at), "watermark": iso(watermark)} for at, watermark in history.steps],
+        "commits": [
+            {
+                "snapshot_id": commit.snapshot_id,
+                "committed_at": iso(commit.committed_at),
+                "min_event_time": iso(commit.low),
+                "max_event_time": iso(commit.high),
+                "rows": commit.rows,
+            }
+            for commit in history.commits
+        ],
+        "partitions": [
+            {"start": iso(p.start), "end": iso(p.end), "state": p.phase} for p in detail.partitions
+        ],
+        "source_count": detail.source_count,
+        "sources": [
+            {
+                "name": source.name,
+                "progress": _time(source.progress),
+                "last_seen": _time(source.last_seen),
+                "idle": source.idle,
+                "slowest": source is detail.laggard,
+            }
+            for source in detail.sources
+        ],
+        "settings": [setting._asdict() for setting in history.settings],
+    }
+
+
+def _time(millis: int | None) -> str | None:
+    return None if millis is None else iso(millis)

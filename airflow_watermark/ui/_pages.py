@@ -1,0 +1,82 @@
+"""Renders the pages. Everything is escaped unless it is marked otherwise here."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from airflow_watermark.core.remedies import REMEDIES
+from airflow_watermark.core.status import State
+from airflow_watermark.core.tables import TableRef
+from airflow_watermark.core.times import SECOND, show_duration, show_time, to_plain_datetime
+from airflow_watermark.ui._inventory import Use, Waiter
+
+_TONES = {
+    State.ERROR: "bad",
+    State.UNREACHABLE: "bad",
+    State.ROLLED_BACK: "bad",
+    State.PUBLISHER_NOT_RUNNING: "bad",
+    State.MISSING: "warn",
+    State.HELD: "warn",
+    State.WARMING_UP: "info",
+    State.IDLE: "info",
+    State.ADVANCING: "good",
+}
+
+
+def _sentence(clause: str) -> str:
+    # A clause that opens with a setting's or a table's name keeps its spelling.
+    first = clause.partition(" ")[0]
+    return (clause[:1].upper() + clause[1:] if first.isalpha() else clause).rstrip(".") + "."
+
+
+def _remedy(state: State) -> Markup:
+    parts = REMEDIES[state].split("`")
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part) if n % 2 else escape(part) for n, part in enumerate(parts))
+
+
+def _address(ref: TableRef) -> str:
+    defaults = asdict(type(ref)(ref.table, conn_id=ref.conn_id))
+    options = [f"{key}={value}" for key, value in asdict(ref).items() if value != defaults[key]]
+    return " · ".join([ref.format.capitalize(), ref.conn_id, *options])
+
+
+def _airflow_url(target: Use | Waiter) -> str:
+    """Relative to the page, so that it holds under any path prefix."""
+    parts = ["dags", target.dag_id]
+    if isinstance(target, Waiter):
+        parts += ["runs", target.run_id, "tasks", target.task_id]
+        parts += ["mapped", str(target.map_index)] if target.map_index >= 0 else []
+    return "../" + "/".join(quote(part, safe="") for part in parts)
+
+
+def _query(**values: object) -> str:
+    return "?" + urlencode({key: value for key, value in values.items() if value})
+
+
+_templates = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals["query"] = _query
+_templates.filters.update(
+    address=_address,
+    airflow_url=_airflow_url,
+    clock=lambda millis, form="%H:%M": to_plain_datetime(millis).strftime(form),
+    duration=lambda millis: show_duration(max(0, millis)),
+    remedy=_remedy,
+    sentence=_sentence,
+    time=lambda millis: show_time(millis - millis % SECOND),
+    tone=lambda state: _TONES.get(state, "plain"),
+)
+
+
+def render(name: str, **values: Any) -> str:
+    return _templates.get_template(name).render(values)

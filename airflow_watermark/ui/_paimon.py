@@ -1,0 +1,45 @@
+"""A Paimon table's recent past, from its snapshots."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+
+from airflow_watermark.core.tables import PaimonTable
+from airflow_watermark.core.times import parse_zone
+from airflow_watermark.paimon import history
+from airflow_watermark.paimon.clock import RowClock
+from airflow_watermark.paimon.metadata import END_OF_INPUT, Catalog
+from airflow_watermark.paimon.names import check_name, split_table
+from airflow_watermark.ui._history import History, Setting, Step
+
+#: Seconds that one reading spends on snapshots. The next carries on from there.
+_BUDGET = 3.0
+_NOTE = "The line is the writer's watermark in each snapshot. Paimon's snapshots hold no event-time ranges."
+
+
+class PaimonHistory:
+    def __init__(self, catalog: Callable[[], Catalog], ref: PaimonTable) -> None:
+        self._catalog = catalog
+        self._ref = ref
+        self._opened: tuple[Catalog, history.History] | None = None
+
+    def read(self) -> History:
+        ref, catalog = self._ref, self._catalog()
+        if self._opened is None or self._opened[0] is not catalog:
+            branch = None if ref.branch in (None, "main") else check_name(ref.branch, "branch")
+            self._opened = catalog, history.History(catalog.table(*split_table(ref.table), branch))
+        snapshots, clock = self._opened[1], RowClock(parse_zone(ref.timezone, what="timezone"))
+        snapshots.turn()
+        latest, steps, deadline = snapshots.table.latest(), [], time.monotonic() + _BUDGET
+        for snapshot in snapshots.back_from(latest) if latest else ():
+            if snapshot.watermark not in (None, END_OF_INPUT):
+                steps.append(Step(snapshot.committed_at, clock.watermark(snapshot)))
+            if time.monotonic() > deadline:
+                break
+        return History(steps=steps[::-1], settings=list(_settings(ref)), note=_NOTE)
+
+
+def _settings(ref: PaimonTable) -> Iterator[Setting]:
+    given, defaults = asdict(ref), asdict(PaimonTable(""))
+    for name in ("timezone", "branch", "consumer_id", "release_on_end_of_input"):
+        yield Setting(name, str(given[name]), given[name] == defaults[name])
