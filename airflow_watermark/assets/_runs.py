@@ -26,7 +26,7 @@ class Runs:
 
     def create(self, start: int, end: int, conf: dict[str, Any]) -> None:
         """Does nothing if the run exists."""
-        # TriggerDagRunOperator sends this message, but only one for each task, and mapped tasks keep no order.
+        # TriggerDagRunOperator sends this message, but once for each task, and mapped tasks keep no order.
         from airflow.sdk.exceptions import ErrorType
         from airflow.sdk.execution_time.comms import ErrorResponse, TriggerDagRun
         from airflow.sdk.execution_time.task_runner import SUPERVISOR_COMMS

@@ -83,9 +83,8 @@ def run_per_partition(
         poke_interval=seconds(poll_interval),
         **({"dag": dag} if dag else {}),
     )
-    if not gate.has_dag():
+    if (dag := gate.get_dag()) is None:
         raise ConfigurationError(f"{name}: call run_per_partition inside `with DAG(...)`, or pass dag.")
-    dag = gate.dag
     _check(dag, name)
     if dag.max_active_runs == conf.getint("core", "max_active_runs_per_dag"):
         dag.max_active_runs = 1
@@ -126,11 +125,11 @@ def _check(dag: DAG, table: str) -> None:
         )
     if sum(isinstance(task, PartitionSensor) for task in dag.tasks) > 1:
         raise ConfigurationError(
-            f"{table}: Dag {dag.dag_id!r} already calls run_per_partition. Wait for more tables with a sensor."
+            f"{table}: Dag {dag.dag_id!r} already calls run_per_partition. Use a sensor for more tables."
         )
     if len(dag.dag_id) > _LONGEST_DAG_ID:
         raise ConfigurationError(
-            f"{table}: Dag id {dag.dag_id!r} is too long to name a relay. Keep it to {_LONGEST_DAG_ID} characters."
+            f"{table}: Dag id {dag.dag_id!r} is too long. Keep it to {_LONGEST_DAG_ID} characters."
         )
 
 

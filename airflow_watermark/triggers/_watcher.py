@@ -28,7 +28,7 @@ class _Watcher(BaseEventTrigger):
     def __init__(
         self, *, table: str, granularity: str | None, timezone: str | None, poll_interval: float
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._arguments = {"table": table, "granularity": granularity, "timezone": timezone}
         self._partitioning = Partitioning.parse(ref_from_dict(json.loads(table)), granularity, timezone)
         self.poll_interval = seconds(poll_interval)

@@ -1,0 +1,114 @@
+"""What `run_per_partition` adds to a Dag, and the first task of each run."""
+
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+from airflow.providers.common.compat.sdk import TaskDeferred
+from airflow.sdk import DAG, TaskGroup
+
+from airflow_watermark.assets import run_per_partition
+from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.tables import PaimonTable
+from tests.support.iceberg import ORDERS, publish
+from tests.support.lake import at
+
+TEN = {"partition_start": "2026-03-01T10:00:00Z", "partition_end": "2026-03-01T11:00:00Z"}
+
+
+def gate(table=ORDERS):
+    return run_per_partition(table, dag=DAG("consumer")).operator
+
+
+def context(conf=None, logical_date=None):
+    return {"dag_run": SimpleNamespace(conf=conf, logical_date=logical_date and at(logical_date))}
+
+
+def test_it_adds_a_relay_that_runs_where_the_dag_does(parsed):
+    defaults = {"queue": "lake", "retries": 9, "depends_on_past": True}
+    with DAG("consumer", default_args=defaults, tags=["sales"]) as dag, TaskGroup("group"):
+        run_per_partition(ORDERS)
+    relay = parsed()["consumer__relay"]
+    assert (dag.task_ids, dag.max_active_runs) == (["group.partition"], 1)
+    assert (relay.task_ids, relay.max_active_runs, relay.tags) == (["relay"], 1, {"sales", "watermark-relay"})
+    assert (relay.tasks[0].queue, relay.tasks[0].depends_on_past) == ("lake", False)
+
+
+def test_the_dags_own_concurrency_stands():
+    dag = DAG("consumer", max_active_runs=4)
+    run_per_partition(ORDERS, dag=dag)
+    assert dag.max_active_runs == 4
+
+
+@pytest.mark.parametrize(
+    ("dag", "options", "message"),
+    [
+        ({"schedule": "@hourly"}, {}, "schedule=None"),
+        ({"dag_id": "x" * 240}, {}, "too long"),
+        ({}, {"table": "orders"}, "database.table"),
+        ({}, {"table": [ORDERS]}, "one IcebergTable"),
+        ({}, {"table": "lake.{{ params.table }}"}, "template"),
+        ({}, {"granularity": "7h"}, "lake.orders: granularity '7h'"),
+        ({}, {"timezone": "Europe/Pariss"}, "Europe/Paris'"),
+        ({}, {"max_queued_runs": 0}, "max_queued_runs is 0"),
+        ({}, {"recheck_interval": timedelta(0)}, "recheck_interval"),
+        ({}, {"poll_interval": -1}, "poll_interval"),
+    ],
+)
+def test_mistakes_show_when_the_dag_is_parsed(dag, options, message):
+    with pytest.raises(ConfigurationError, match=message), DAG(**{"dag_id": "consumer", **dag}):
+        run_per_partition(**{"table": ORDERS, **options})
+
+
+def test_it_needs_a_dag_and_serves_it_once():
+    with pytest.raises(ConfigurationError, match="with DAG"):
+        run_per_partition(ORDERS)
+    with DAG("consumer"), pytest.raises(ConfigurationError, match="already calls"):
+        run_per_partition(ORDERS)
+        run_per_partition("lake.refunds", task_id="refunds")
+
+
+@pytest.mark.parametrize("run", [context(TEN), context(logical_date="10:20")])
+def test_the_first_task_returns_the_partition(lake, supervisor, run):
+    lake.create()
+    snapshot_id = publish(lake, "12:05").watermark.snapshot_id
+    assert gate().execute(run) == {
+        "start": "2026-03-01T10:00:00Z",
+        "end": "2026-03-01T11:00:00Z",
+        "table": ORDERS,
+        "watermark": "2026-03-01T12:00:00Z",
+        "snapshot_id": snapshot_id,
+        "target_time": "2026-03-01T11:00:00Z",
+    }
+
+
+def test_a_run_whose_partition_was_taken_back_waits_again(paimon):
+    kept = paimon.commit("10:30")
+    paimon.commit("11:30")
+    paimon.rollback(kept)
+    table = PaimonTable(ORDERS)
+    with pytest.raises(TaskDeferred) as deferred:
+        gate(table).execute(context(TEN))
+    path, arguments = deferred.value.trigger.serialize()
+    assert path.endswith("PaimonWatermarkTrigger")
+    assert (arguments["partition_start"], arguments["target_time"]) == tuple(TEN.values())
+
+    event = {"status": "ready", "table": ORDERS, "watermark": "w", "snapshot_id": 2, "target_time": "t"}
+    resumed = gate(table).resume_execution("execute_complete", {"event": event}, context(TEN))
+    assert (resumed["start"], resumed["end"], resumed["snapshot_id"]) == (*TEN.values(), 2)
+
+
+@pytest.mark.parametrize(
+    ("conf", "message"),
+    [
+        (None, "names no partition"),
+        ({"partition_start": "2026-03-01"}, "partition_end None"),
+        ({**TEN, "partition_end": "2026-03-01T09:00Z"}, "is not before"),
+        ({**TEN, "partition_start": "2026-03-01T08:00Z"}, "valid-from"),
+    ],
+)
+def test_a_run_made_by_hand_must_name_a_whole_partition(lake, supervisor, conf, message):
+    lake.create(valid_from="2026-03-01T09:00Z")
+    publish(lake, "12:05")
+    with pytest.raises(ConfigurationError, match=f"lake.orders.*{message}"):
+        gate().execute(context(conf))
