@@ -45,6 +45,15 @@ def read_foreign(view: TableView, foreign: Foreign, now: int) -> tuple[Watermark
     return watermark_at(time, snapshot_id), reason
 
 
+def past_values(view: TableView, foreign: Foreign) -> Iterator[tuple[int, int]]:
+    """``(commit time, watermark)`` for each rise, oldest first. A property has no past."""
+    highest = None
+    for snapshot in () if foreign.place == "property" else reversed(view.lineage.ancestors):
+        for _, time in _values(summary_of(snapshot), foreign, snapshot.timestamp_ms):
+            if time is not None and (highest is None or time > highest):
+                yield snapshot.timestamp_ms, (highest := time)
+
+
 def _values(stored: Mapping[str, str], foreign: Foreign, latest: int) -> Iterator[tuple[str, int | None]]:
     for pattern, unit in foreign.keys:
         keys = [key for key in stored if key.startswith(pattern[:-1])] if pattern.endswith("*") else [pattern]
