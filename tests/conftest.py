@@ -22,4 +22,5 @@ pytest_plugins = [
     "tests.support.paimon",
     "tests.support.paimon_rest",
     "tests.support.postgres",
+    "tests.support.versions",
 ]
