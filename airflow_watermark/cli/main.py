@@ -7,6 +7,7 @@ A command is a module of this package with ``add_arguments(parser)`` and ``run(a
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from difflib import get_close_matches
 from enum import IntEnum
@@ -15,7 +16,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from airflow_watermark import __version__
-from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 
 DESCRIPTION = "Inspect, set up and repair the watermarks of Iceberg and Paimon tables."
 COMMANDS = {
@@ -89,7 +90,7 @@ def dispatch(args: argparse.Namespace) -> int:
 
     try:
         with output.logging_as_notes():
-            code = int(args.watermark_command.run(args))
+            code = _run(args)
         sys.stdout.flush()
         return code
     except WatermarkError as error:
@@ -103,6 +104,26 @@ def dispatch(args: argparse.Namespace) -> int:
         # Or Python would complain again when it flushes on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.PIPE_CLOSED
+
+
+def _run(args: argparse.Namespace) -> int:
+    try:
+        return int(args.watermark_command.run(args))
+    except Exception as error:
+        # pyiceberg reads that file when it is imported, and the parser's own message quotes it.
+        if not _in_pyiceberg_config(error):
+            raise
+        mark = getattr(error, "problem_mark", None)
+        raise ConfigurationError(
+            f"pyiceberg cannot read its configuration{f', near line {mark.line + 1}' if mark else ''} "
+            f"({type(error).__name__}). Check .pyiceberg.yaml: it must be UTF-8, indented with spaces, and "
+            "have no {} or []. Check any PYICEBERG_* variables too."
+        ) from None
+
+
+def _in_pyiceberg_config(error: Exception) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__name__") == "pyiceberg.utils.config" for frame, _ in frames)
 
 
 def exit_code(error: WatermarkError) -> Exit:
