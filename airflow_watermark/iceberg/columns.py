@@ -115,7 +115,7 @@ def _find(metadata: TableMetadata, setting: str, name: str, pinned: Mapping[str,
     current = dict(_paths(metadata.schema().as_struct()))
     # Older schemas follow a rename made before the first publish.
     schemas = [metadata.schema(), *sorted(metadata.schemas, key=lambda schema: -schema.schema_id)]
-    for field_id in (pinned.get(name), *(_id_in(schema, name) for schema in schemas)):
+    for field_id in (pinned.get(name), *(field_id_in(schema, name) for schema in schemas)):
         if field_id in current:
             return Column(name, field_id, current[field_id], metadata.schema().find_type(field_id))
     names = [".".join(path) for path in current.values()]
@@ -124,7 +124,7 @@ def _find(metadata: TableMetadata, setting: str, name: str, pinned: Mapping[str,
     raise ConfigurationError(f"{setting} {name!r} is not a column, or lies in a list or map. {fix}")
 
 
-def _id_in(schema: Schema, name: str) -> int | None:
+def field_id_in(schema: Schema, name: str) -> int | None:
     for case_sensitive in (True, False):
         try:
             return schema.find_field(name, case_sensitive).field_id

@@ -16,7 +16,7 @@ from airflow_watermark.core.settings import Settings
 from airflow_watermark.core.stamps import Figures, Stamp, read_stamp
 from airflow_watermark.core.times import FUTURE_TOLERANCE, SECOND
 from airflow_watermark.exceptions import MalformedStateError
-from airflow_watermark.iceberg.columns import Column, Columns, TimeColumn
+from airflow_watermark.iceberg.columns import Column, Columns, TimeColumn, field_id_in
 from airflow_watermark.iceberg.lineage import figure, summary_of
 from airflow_watermark.iceberg.scan import partition_value, scan
 from airflow_watermark.iceberg.statistics import Tally, source_name
@@ -60,7 +60,7 @@ class EvidenceReader:
     def _add_stamp(self, tally: Tally, snapshot: Snapshot, limit: int) -> bool:
         try:
             stamp = stamp_of(snapshot, self.settings, self.columns.time)
-            if stamp is None:
+            if stamp is None or self._name_was_reused(stamp, snapshot):
                 return False
             digest = Digest.decode(stamp.digest) if stamp.digest and self.policy.needs_digest else None
             if digest and stamp.figures and abs(digest.low - stamp.figures[0]) > SECOND:
@@ -83,6 +83,15 @@ class EvidenceReader:
             else:
                 tally.see(source)
         return True
+
+    def _name_was_reused(self, stamp: Stamp, snapshot: Snapshot) -> bool:
+        """Whether a column that the stamp names had been renamed, and another had taken its name."""
+        schema = self.table.metadata.schema_by_id(snapshot.schema_id or 0) or self.table.schema()
+        named = ((stamp.column, self.columns.time), (stamp.source_column, self.columns.source))
+        return any(
+            name and column and field_id_in(schema, name) not in (None, column.field_id)
+            for name, column in named
+        )
 
     def _add_bounds(self, tally: Tally, file: DataFile, limit: int) -> bool:
         source = None
