@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from airflow_watermark.assets._runs import edge
 from airflow_watermark.core.partitions import Partitioning
 from airflow_watermark.core.readiness import Goal
 from airflow_watermark.core.tables import IcebergTable, TableRef, ref_arguments
@@ -48,7 +49,7 @@ class PartitionSensor(WatermarkSensor):
     def _ready(self, result: dict[str, Any]) -> dict[str, Any]:
         assert self._partition is not None
         start, end = self._partition
-        return {"start": iso(start), "end": iso(end), **super()._ready(result)}
+        return {"start": edge(start), "end": edge(end), **super()._ready(result)}
 
     def _find_partition(self, run: Any) -> tuple[int, int]:
         ref, conf = self._partitioning.ref, run.conf or {}

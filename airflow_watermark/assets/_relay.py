@@ -9,7 +9,7 @@ from airflow.sdk import BaseOperator
 
 from airflow_watermark._compat import AirflowFailException
 from airflow_watermark.assets._cursor import Cursor, load_cursor, save_cursor
-from airflow_watermark.assets._runs import Runs, run_id
+from airflow_watermark.assets._runs import Runs, edge, run_id
 from airflow_watermark.core.boundaries import Boundaries
 from airflow_watermark.core.partitions import Partitioning
 from airflow_watermark.core.readiness import time_of
@@ -108,7 +108,7 @@ class PartitionRelayOperator(BaseOperator):
                 )
                 break
             if not runs.date_is_taken(start):
-                conf = {"partition_start": iso(start), "partition_end": iso(end)}
+                conf = {"partition_start": edge(start), "partition_end": edge(end)}
                 runs.create(start, end, {**conf, "table": status.table, "watermark": iso(watermark)})
                 created.append(run_id(start, end))
                 self.log.info("Created run %s.", created[-1])

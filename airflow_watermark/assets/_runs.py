@@ -10,6 +10,11 @@ def run_id(start: int, end: int) -> str:
     return f"partition__{iso(start)}__{iso(end)}"
 
 
+def edge(time: int) -> str:
+    """A partition's start or end as tasks get it: ending in +00:00, as pyiceberg's filters refuse Z."""
+    return to_plain_datetime(time).isoformat()
+
+
 class Runs:
     def __init__(self, dag_id: str, task_instance: Any) -> None:
         self._dag_id = dag_id

@@ -73,8 +73,8 @@ def test_the_first_task_returns_the_partition(lake, supervisor, run):
     lake.create()
     snapshot_id = publish(lake, "12:05").watermark.snapshot_id
     assert gate().execute(run) == {
-        "start": "2026-03-01T10:00:00Z",
-        "end": "2026-03-01T11:00:00Z",
+        "start": "2026-03-01T10:00:00+00:00",
+        "end": "2026-03-01T11:00:00+00:00",
         "table": ORDERS,
         "watermark": "2026-03-01T12:00:00Z",
         "snapshot_id": snapshot_id,
@@ -95,7 +95,7 @@ def test_a_run_whose_partition_was_taken_back_waits_again(paimon):
 
     event = {"status": "ready", "table": ORDERS, "watermark": "w", "snapshot_id": 2, "target_time": "t"}
     resumed = gate(table).resume_execution("execute_complete", {"event": event}, context(TEN))
-    assert (resumed["start"], resumed["end"], resumed["snapshot_id"]) == (*TEN.values(), 2)
+    assert (at(resumed["start"]), at(resumed["end"]), resumed["snapshot_id"]) == (at("10:00"), at("11:00"), 2)
 
 
 @pytest.mark.parametrize(
