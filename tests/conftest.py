@@ -22,5 +22,8 @@ pytest_plugins = [
     "tests.support.paimon",
     "tests.support.paimon_rest",
     "tests.support.postgres",
+    "tests.support.rest_catalog",
+    "tests.support.supervisor",
+    "tests.support.tasks",
     "tests.support.versions",
 ]

@@ -1,0 +1,77 @@
+"""A read-only Iceberg REST catalog over a `Lake`, which can be made to fail, refuse or hang."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+import pytest
+from pyiceberg.exceptions import NoSuchTableError
+
+
+class RestCatalog:
+    def __init__(self, lake):
+        self.lake, self.token, self.etags = lake, "first-s3cret", True
+        #: The HTTP status of every answer, to stage an outage.
+        self.status = None
+        #: Cleared to stage a hang.
+        self.answering = threading.Event()
+        self.answering.set()
+        self.clients, self.loads = 0, []
+        catalog = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                catalog.answering.wait(120)
+                status, body, etag = catalog._answer(urlsplit(self.path).path, self.headers)
+                data = b"" if status == 304 else json.dumps(body).encode()
+                self.send_response(status)
+                self.send_header("Content-Length", str(len(data)))
+                if etag:
+                    self.send_header("ETag", etag)
+                self.end_headers()
+                self.wfile.write(data)
+
+            def log_message(self, *args):
+                pass
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+
+    @property
+    def connection(self):
+        host = f"http://127.0.0.1:{self.server.server_port}"
+        return json.dumps({"conn_type": "iceberg", "host": host, "extra": {"token": self.token}})
+
+    def _answer(self, path, headers):
+        def error(status, message):
+            return status, {"error": {"message": message, "type": "Error", "code": status}}, None
+
+        if self.status:
+            return error(self.status, f"staged for {headers['Authorization']}")
+        if headers["Authorization"] != f"Bearer {self.token}":
+            return error(401, f"{headers['Authorization']} is not valid")
+        if path == "/v1/config":
+            self.clients += 1
+            return 200, {"defaults": {}, "overrides": {}}, None
+        *_, namespace, _, name = path.split("/")
+        try:
+            table = self.lake.load(f"{namespace}.{name}")
+        except NoSuchTableError:
+            return error(404, "no such table")
+        etag = f'"{table.metadata_location}"' if self.etags else None
+        status = 304 if etag and headers["If-None-Match"] == etag else 200
+        self.loads.append(status)
+        metadata = json.loads(table.metadata.model_dump_json())
+        return status, {"metadata-location": table.metadata_location, "metadata": metadata}, etag
+
+
+@pytest.fixture
+def rest(lake, monkeypatch):
+    """The `lake` fixture's tables, through the connection `rest`."""
+    catalog = RestCatalog(lake)
+    monkeypatch.setenv("AIRFLOW_CONN_REST", catalog.connection)
+    yield catalog
+    catalog.answering.set()
+    catalog.server.shutdown()
+    catalog.server.server_close()
