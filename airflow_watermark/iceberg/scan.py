@@ -1,22 +1,21 @@
 """Streams one or two columns of a data file, in bounded memory."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import fastavro
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyiceberg.avro.file import AvroFile
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFile, FileFormat
-from pyiceberg.schema import prune_columns
 from pyiceberg.table import Table
 from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.transforms import IdentityTransform
-from pyiceberg.typedef import Record
-from pyiceberg.types import StructType
 
+from airflow_watermark.core.redaction import describe_error
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.iceberg.columns import Column
 
@@ -28,27 +27,37 @@ Path = tuple[str, ...]
 
 def scan(table: Table, file: DataFile, columns: Sequence[Column]) -> Iterator[list[pa.Array]]:
     """Batches of the given columns. pyiceberg's own scan would hold whole files in memory."""
-    if file.file_format == FileFormat.AVRO:
-        yield from _scan_avro(table, file, columns)
-        return
+    read = _scan_avro if file.file_format == FileFormat.AVRO else _scan_columnar
     with table.io.new_input(file.file_path).open() as stream:
-        if file.file_format == FileFormat.ORC:
-            from pyarrow import orc
+        try:
+            yield from read(stream, table, file, columns)
+        except ValueError as error:
+            raise MalformedStateError(
+                f"The data file {file.file_path} cannot be read ({describe_error(error)}). Restore it; "
+                "the watermark holds for as long as its commit is needed."
+            ) from None
 
-            stripes = orc.ORCFile(stream)
-            paths = _locate(table, file, stripes.schema, columns)
-            names = [path[0] for path in paths if path] or stripes.schema.names[:1]
-            batches = (stripes.read_stripe(n, columns=names) for n in range(stripes.nstripes))
-        else:
-            parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-            paths = _locate(table, file, parquet.schema_arrow, columns)
-            names = [".".join(path) for path in paths if path]
-            batches = parquet.iter_batches(_BATCH_ROWS, columns=names, use_threads=False)
-        for batch in batches:
-            yield [
-                pluck(batch, path) if path else _constant(table, file, column, batch.num_rows)
-                for column, path in zip(columns, paths, strict=True)
-            ]
+
+def _scan_columnar(
+    stream: Any, table: Table, file: DataFile, columns: Sequence[Column]
+) -> Iterator[list[pa.Array]]:
+    if file.file_format == FileFormat.ORC:
+        from pyarrow import orc
+
+        stripes = orc.ORCFile(stream)
+        paths = _locate(table, file, stripes.schema, columns)
+        names = [path[0] for path in paths if path] or stripes.schema.names[:1]
+        batches = (stripes.read_stripe(n, columns=names) for n in range(stripes.nstripes))
+    else:
+        parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        paths = _locate(table, file, parquet.schema_arrow, columns)
+        names = [".".join(path) for path in paths if path]
+        batches = parquet.iter_batches(_BATCH_ROWS, columns=names, use_threads=False)
+    for batch in batches:
+        yield [
+            pluck(batch, path) if path else _constant(table, file, column, batch.num_rows)
+            for column, path in zip(columns, paths, strict=True)
+        ]
 
 
 def pluck(rows: pa.RecordBatch | pa.Table, path: Path) -> pa.Array | pa.ChunkedArray:
@@ -107,18 +116,33 @@ def _by_name(
     return found
 
 
-def _scan_avro(table: Table, file: DataFile, columns: Sequence[Column]) -> Iterator[list[pa.Array]]:
-    schema = prune_columns(table.schema(), {column.field_id for column in columns}, select_full_types=False)
+def _scan_avro(
+    stream: Any, table: Table, file: DataFile, columns: Sequence[Column]
+) -> Iterator[list[pa.Array]]:
+    records = fastavro.reader(stream)
+    by_id = _avro_paths(json.loads(records.metadata["avro.schema"]))
+    paths = [by_id.get(column.field_id) for column in columns]
+    # Whole records are decoded, so keep only the wanted values of each.
+    rows = ([_dig(record, path or ()) for path in paths] for record in records)
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        yield [
+            pa.array(values, schema_to_pyarrow(column.type))
+            if path
+            else _constant(table, file, column, len(batch))
+            for column, path, values in zip(columns, paths, zip(*batch, strict=True), strict=True)
+        ]
 
-    def value(record: Any, path: Path) -> Any:
-        kind: Any = schema.as_struct()
-        for name in path:
-            assert isinstance(kind, StructType)
-            index = [field.name for field in kind.fields].index(name)
-            record, kind = None if record is None else record[index], kind.fields[index].field_type
-        return record
 
-    with AvroFile[Record](table.io.new_input(file.file_path), schema) as reader:
-        records = iter(reader)
-        while batch := list(islice(records, _BATCH_ROWS)):
-            yield [pa.array([value(r, c.path) for r in batch], schema_to_pyarrow(c.type)) for c in columns]
+def _dig(value: Any, path: Path) -> Any:
+    for name in path:
+        value = None if value is None else value[name]
+    return value if path else None
+
+
+def _avro_paths(kind: Any, above: Path = ()) -> dict[int, Path]:
+    found: dict[int, Path] = {}
+    for branch in kind if isinstance(kind, list) else [kind]:
+        for field in branch.get("fields", ()) if isinstance(branch, dict) else ():
+            path = (*above, field["name"])
+            found |= {field.get("field-id"): path} | _avro_paths(field["type"], path)
+    return found

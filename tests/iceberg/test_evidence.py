@@ -11,7 +11,7 @@ from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
 from pyiceberg.types import TimestamptzType
 
-from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
 from tests.support.iceberg import ORDERS, publish
 from tests.support.lake import at, rows
 
@@ -51,6 +51,9 @@ def test_bounds_need_no_data_file(lake, tmp_path):
 def test_an_unreadable_file_is_never_skipped(lake, tmp_path):
     lake.create(properties=NO_BOUNDS)
     lake.append("10:20")
+    next(tmp_path.rglob("*.parquet")).write_text("not parquet")
+    with pytest.raises(MalformedStateError, match=r"lake\.orders: The data file .*\.parquet"):
+        publish(lake)
     remove(tmp_path, "*.parquet")
     with pytest.raises(UnavailableError, match=ORDERS):
         publish(lake)

@@ -30,7 +30,8 @@ def test_a_stalled_shard_holds_and_is_named_after_its_last_snapshot_expires(lake
 
     assert (result.watermark.time, result.state) == (at("10:00"), "held")
     assert str(result).startswith(
-        'lake.orders holds at 2026-03-01 10:00 UTC: source "shard-3" has sent nothing since 2026-03-01 10:42 UTC ('
+        "lake.orders holds at 2026-03-01 10:00 UTC: "
+        'source "shard-3" has sent nothing since 2026-03-01 10:42 UTC ('
     )
     assert tick(lake, "12:47", stamped=stamped).watermark.time == at("12:00")
 

@@ -1,0 +1,13 @@
+from airflow_watermark.core.redaction import describe_error
+
+
+def test_secrets_in_options_and_urls_are_masked():
+    options = {
+        "credential": "client:hunter22",
+        "auth": {"basic": {"password": "sw0rdfish"}},
+        "warehouse": "lake",
+    }
+    error = OSError("hunter22 sw0rdfish postgresql://me:p%40ss@db/lake http://s3/x?X-Amz-Signature=abcd&a=1")
+    assert describe_error(error, options) == (
+        "OSError: *** *** postgresql://me:***@db/lake http://s3/x?X-Amz-Signature=***&a=1"
+    )

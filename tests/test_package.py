@@ -1,0 +1,32 @@
+import subprocess
+import sys
+
+import pytest
+from airflow.providers_manager import ProvidersManager
+
+PARSE_A_DAG = """
+import importlib, pkgutil, sys
+for package in ("hooks", "sensors", "triggers", "operators", "assets"):
+    package = importlib.import_module(f"airflow_watermark.{package}")
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+import airflow_watermark.policies, airflow_watermark.tables
+from airflow_watermark.operators.iceberg import PublishWatermarkOperator
+from airflow_watermark.sensors.iceberg import IcebergWatermarkSensor
+IcebergWatermarkSensor(task_id="a", table="lake.orders")
+PublishWatermarkOperator(task_id="b", namespace="lake")
+print("loaded:", sorted({"pyiceberg", "pyarrow"} & set(sys.modules)))
+"""
+
+
+def test_parsing_a_dag_loads_neither_pyiceberg_nor_pyarrow():
+    result = subprocess.run([sys.executable, "-c", PARSE_A_DAG], capture_output=True, text=True, check=False)
+    assert result.stdout.splitlines()[-1:] == ["loaded: []"], result.stderr
+
+
+@pytest.mark.filterwarnings("ignore:ProvidersManager.hooks is deprecated")
+def test_airflow_finds_the_provider_and_the_official_one_keeps_its_connection_type():
+    manager = ProvidersManager()
+    assert "airflow-provider-watermark" in manager.providers
+    assert manager.hooks["paimon"].package_name == "airflow-provider-watermark"
+    assert manager.hooks["iceberg"].package_name == "apache-airflow-providers-apache-iceberg"
