@@ -19,6 +19,7 @@ from airflow_watermark.exceptions import ConfigurationError, LagError, Watermark
 from airflow_watermark.hooks import _metrics, _openlineage
 from airflow_watermark.hooks._readers import ExplainedReader, ReaderSource, connection_key, hook_for
 from airflow_watermark.hooks._retry import with_retries
+from airflow_watermark.ui._link import WatermarkLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -50,6 +51,7 @@ class WatermarkLagCheckOperator(BaseOperator):
     """
 
     template_fields: Sequence[str] = ("table", "tables", "max_lag", "iceberg_conn_id", "catalog_name")
+    operator_extra_links = (WatermarkLink(),)
 
     def __init__(
         self,
