@@ -116,8 +116,8 @@ def _run(args: argparse.Namespace) -> int:
         mark = getattr(error, "problem_mark", None)
         raise ConfigurationError(
             f"pyiceberg cannot read its configuration{f', near line {mark.line + 1}' if mark else ''} "
-            f"({type(error).__name__}). Check .pyiceberg.yaml: it must be UTF-8, indented with spaces, and "
-            "have no {} or []. Check any PYICEBERG_* variables too."
+            f"({type(error).__name__}). Check .pyiceberg.yaml: it must be UTF-8, not empty, indented with "
+            "spaces, and free of {} and []. Check any PYICEBERG_* variables too."
         ) from None
 
 
