@@ -43,8 +43,11 @@ class PartitionSensor(WatermarkSensor):
         return Goal(end, start)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        self._goal(context)
-        return super().execute_complete(context, event)
+        if event.get("status") != "ready":
+            return super().execute_complete(context, event)
+        # In a paused Dag the event may have waited through a reset, so look again.
+        result: dict[str, Any] = self.execute(context)
+        return result
 
     def _ready(self, result: dict[str, Any]) -> dict[str, Any]:
         assert self._partition is not None

@@ -4,6 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from airflow.sdk.exceptions import ErrorType
+from airflow.sdk.execution_time import comms
+
 from airflow_watermark.exceptions import MalformedStateError, UnavailableError
 from airflow_watermark.hooks._variables import _supervised, get_variable, set_variable
 
@@ -12,7 +15,7 @@ _VERSION = 1
 
 def load_state(key: str) -> dict[str, Any] | None:
     """None only when Airflow says that there is no such Variable."""
-    text = _ask_supervisor(key) if _supervised() else get_variable(key)
+    text = _ask_supervisor(comms.GetVariable(key=key)) if _supervised() else get_variable(key)
     if text is None:
         return None
     try:
@@ -32,22 +35,29 @@ def load_state(key: str) -> dict[str, Any] | None:
 
 
 def save_state(key: str, state: Mapping[str, Any], description: str) -> None:
-    set_variable(key, json.dumps({"version": _VERSION, **state}), description)
+    text = json.dumps({"version": _VERSION, **state})
+    if _supervised():
+        _ask_supervisor(comms.PutVariable(key=key, value=text, description=description))
+    else:
+        set_variable(key, text, description)
 
 
-def _ask_supervisor(key: str) -> str | None:
-    # Variable.get reports a failed request as a missing Variable, and may answer from a cache.
-    from airflow.sdk.exceptions import ErrorType
-    from airflow.sdk.execution_time.comms import ErrorResponse, GetVariable, VariableResult
+def _ask_supervisor(request: comms.GetVariable | comms.PutVariable) -> str | None:
+    # Variable.get reports a failed request as a missing Variable, and on Airflow 3.1 Variable.set hides one.
     from airflow.sdk.execution_time.task_runner import SUPERVISOR_COMMS
 
     try:
-        answer: object = SUPERVISOR_COMMS.send(GetVariable(key=key))
+        answer: object = SUPERVISOR_COMMS.send(request)
     except Exception as error:
         answer = getattr(error, "error", error)
-    if isinstance(answer, VariableResult):
+    if isinstance(answer, comms.VariableResult):
         return answer.value or ""
-    if isinstance(answer, ErrorResponse) and answer.error == ErrorType.VARIABLE_NOT_FOUND:
+    if isinstance(answer, comms.ErrorResponse):
+        if answer.error == ErrorType.VARIABLE_NOT_FOUND:
+            return None
+        fault = answer.error.value
+    elif isinstance(request, comms.PutVariable) and not isinstance(answer, Exception):
         return None
-    fault = answer.error.value if isinstance(answer, ErrorResponse) else type(answer).__name__
-    raise UnavailableError(f"Airflow did not return Variable {key!r} ({fault}).")
+    else:
+        fault = type(answer).__name__
+    raise UnavailableError(f"Airflow did not answer for Variable {request.key!r} ({fault}).")

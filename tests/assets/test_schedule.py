@@ -93,9 +93,13 @@ def test_a_run_whose_partition_was_taken_back_waits_again(paimon):
     assert path.endswith("PaimonWatermarkTrigger")
     assert (arguments["partition_start"], arguments["target_time"]) == tuple(TEN.values())
 
-    event = {"status": "ready", "table": ORDERS, "watermark": "w", "snapshot_id": 2, "target_time": "t"}
-    resumed = gate(table).resume_execution("execute_complete", {"event": event}, context(TEN))
-    assert (at(resumed["start"]), at(resumed["end"]), resumed["snapshot_id"]) == (at("10:00"), at("11:00"), 2)
+    # An event that waited through the rollback releases nothing.
+    resume = ("execute_complete", {"event": {"status": "ready"}}, context(TEN))
+    with pytest.raises(TaskDeferred):
+        gate(table).resume_execution(*resume)
+    snapshot_id = paimon.commit("11:10")
+    resumed = gate(table).resume_execution(*resume)
+    assert (at(resumed["end"]), resumed["snapshot_id"]) == (at("11:00"), snapshot_id)
 
 
 @pytest.mark.parametrize(
