@@ -13,7 +13,7 @@ $(BIN)/uv:
 	touch $@
 
 test: .venv/dev
-	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/engines --ignore tests/faults --ignore tests/install
+	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/engines --ignore tests/faults --ignore tests/install
 
 lint: .venv/dev
 	$(BIN)/ruff check .
