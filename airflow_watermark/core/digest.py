@@ -111,13 +111,17 @@ class Sketch:
 
 def from_centroids(centroids: Iterable[tuple[float, float]], low: float, high: float) -> Digest:
     """The stored form of another library's ``(mean, weight)`` centroids."""
-    inside = sorted([(min(max(mean, low), high), weight) for mean, weight in centroids])
+    inside = sorted([(low if m < low else high if m > high else m, weight) for m, weight in centroids])
     return Digest(low, high, tuple(inside)).compact()
 
 
 def quantile_of(digests: Sequence[Digest], fraction: float) -> int:
     """The quantile of all their rows, without the cost or the loss of merging them first."""
-    wanted = fraction * sum([digest.count for digest in digests])
+    centroids = [centroid for digest in digests for centroid in digest.centroids]
+    weights = [weight for _, weight in centroids]
+    wanted = fraction * sum(weights)
+    if 1 <= wanted < len(weights) == weights.count(1):
+        return math.floor(sorted(centroids)[int(wanted)][0] + _ROUNDING)
     below = (min([digest.low for digest in digests]), 0.0)
     if wanted < 1:
         return math.floor(below[0])

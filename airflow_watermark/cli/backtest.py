@@ -1,0 +1,162 @@
+"""``backtest``: replays a table's history to find the settings with the shortest wait for a goal."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import Progress
+
+from airflow_watermark.cli import _backtest_chart, _backtest_report, output, values
+from airflow_watermark.cli.connect import Lake, add_catalog_arguments
+from airflow_watermark.cli.main import Exit
+from airflow_watermark.core.backtest.candidates import Rule
+from airflow_watermark.core.backtest.caveats import NO_HISTORY
+from airflow_watermark.core.backtest.scores import Goal
+from airflow_watermark.core.backtest.search import Report, Verdict, backtest
+from airflow_watermark.core.settings import PREFIX, as_properties, parse_settings
+from airflow_watermark.core.tables import check_table_name
+from airflow_watermark.core.times import DAY, SECOND, parse_duration
+from airflow_watermark.exceptions import ConfigurationError
+
+#: Those that say how to read the table, for one that lacks them or to ask "what if".
+_OVERRIDES = {
+    "event-time-column": "COLUMN",
+    "event-time-unit": "UNIT",
+    "event-time-timezone": "ZONE",
+    "granularity": "DURATION",
+    "timezone": "ZONE",
+    "source-column": "COLUMN",
+}
+_SOURCE_KEYS = (PREFIX + "source-column", PREFIX + "expected-sources")
+_LOG_EVERY_SECONDS = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("table", metavar="TABLE", help="database.table")
+    add("--completeness", default="99.9%", metavar="PERCENT", help="rows that must be in time (99.9%%)")
+    add("--worst-partition", metavar="PERCENT", help="the same for every single partition, such as 99%%")
+    add("--no-idle-timeout", action="store_true", help="try only settings that hold through any outage")
+    add("--publish-every", default="1min", metavar="DURATION", help="how often the publisher runs (1min)")
+    add("--last", metavar="DURATION", help="replay only this much of the history, such as 14d")
+    add("--all", action="store_true", help="list every idle timeout tried, not just each rule's best")
+    add("--chart", type=Path, metavar="FILE.svg", help="also draw the chart to this file")
+    group = parser.add_argument_group("settings", "Each is used in place of the table's, for this run only.")
+    for name, metavar in _OVERRIDES.items():
+        group.add_argument(f"--{name}", dest=PREFIX + name, metavar=metavar)
+    add_catalog_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from airflow_watermark.iceberg.replay import read_history
+
+    name, lake = check_table_name(args.table), Lake(args)
+    worst = 1.0 if args.worst_partition is None else _late_share(args.worst_partition, "--worst-partition")
+    goal = Goal(_late_share(args.completeness, "--completeness"), worst)
+    interval = parse_duration(args.publish_every, what="--publish-every")
+    if not 10 * SECOND <= interval <= DAY:
+        raise ConfigurationError(f"--publish-every {args.publish_every!r} is out of range. Use 10s to 1d.")
+    last = None if args.last is None else parse_duration(args.last, what="--last")
+    if args.chart and (args.chart.suffix.lower() != ".svg" or not args.chart.parent.is_dir()):
+        raise ConfigurationError(f"--chart {str(args.chart)!r} is not an .svg file in a folder that exists.")
+    given = as_properties({key: vars(args)[PREFIX + key] for key in _OVERRIDES})
+    for key in (key for key, value in given.items() if not value.strip()):
+        raise ConfigurationError(f"--{key.removeprefix(PREFIX)} is empty. Give it a value, or leave it out.")
+
+    catalog = lake.connect()
+    with _progress("Reading commits") as reading:
+        found = read_history(catalog, name, interval=interval, settings=given, last=last, on_progress=reading)
+    if found.trace is None:
+        if args.json:
+            output.print_json({"table": name, "verdict": Verdict.TOO_SHORT.value, "conclusion": NO_HISTORY})
+        else:
+            output.say(f"{name}: {NO_HISTORY}")
+        return Exit.NO
+    with _progress("Trying settings") as trying:
+        current = _current(found.properties, given)
+        report = backtest(
+            found.trace, goal, idle=not args.no_idle_timeout, current=current, on_progress=trying
+        )
+
+    properties, unset = _changes(report, found.properties, given)
+    if args.chart:
+        _save_chart(args.chart, report, name)
+    if args.json:
+        output.print_json({"table": name, **_backtest_report.as_json(found.trace, report, properties, unset)})
+    else:
+        _backtest_report.show(name, found.trace, report, everything=args.all)
+        if properties:
+            words = [w for key, value in properties.items() for w in (f"--{key.removeprefix(PREFIX)}", value)]
+            words += [word for key in unset for word in ("--unset", key.removeprefix(PREFIX))]
+            output.say()
+            output.print_table(("Property", "Value"), [*properties.items(), *((key, None) for key in unset)])
+            output.say("To set them: ", values.show_command("init", name, *words, *lake.flags))
+    return Exit.OK if report.verdict is Verdict.CONFIRMED else Exit.NO
+
+
+def _late_share(text: str, option: str) -> float:
+    """A bare number up to 1 is a fraction: nobody asks for partitions that are 0.999% complete."""
+    if match := re.fullmatch(r"(\d{0,3}\.?\d{1,12})\s*(%?)", text.strip()):
+        number = Decimal(match[1])
+        complete = number if number <= 1 and not match[2] else number / 100
+        if Decimal("0.5") <= complete <= 1:
+            return float(1 - complete)
+    raise ConfigurationError(
+        f"{option} {text!r} is not a percentage from 50 to 100. It is the share of rows that must have "
+        "landed at the release, such as 99.9%."
+    )
+
+
+def _current(properties: Mapping[str, str], given: Mapping[str, str]) -> Rule | None:
+    """None when the table's watermark is not one that can be replayed from the columns that were read."""
+    theirs, used = parse_settings(properties), parse_settings({**properties, **given})
+    computed = theirs.mode == "computed" and theirs.policy != "custom" and not theirs.read_from
+    same_sources = theirs.source_column in (None, used.source_column)
+    return Rule.of(theirs) if theirs.event_time_column and computed and same_sources else None
+
+
+def _changes(
+    report: Report, properties: Mapping[str, str], given: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """The properties to set and to remove, for the table to behave as the recommendation did."""
+    rule = report.chosen.rule if report.chosen and report.verdict is Verdict.CONFIRMED else None
+    if not isinstance(rule, Rule):
+        return {}, []
+    wanted = {key: value for key, value in given.items() if key not in _SOURCE_KEYS} | rule.properties()
+    return wanted, [key for key in _SOURCE_KEYS if key in properties and not rule.source_column]
+
+
+def _save_chart(path: Path, report: Report, name: str) -> None:
+    if not report.curves:
+        output.note("There is no chart to draw, as the history is too short.")
+        return
+    try:
+        path.write_text(_backtest_chart.svg(report, output.text(name).plain), encoding="utf-8")
+    except OSError as error:
+        # The report may have taken minutes, and is still worth printing.
+        output.error(f"Could not write the chart to {str(path)!r}: {error.strerror}.")
+
+
+@contextmanager
+def _progress(what: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal; in a log, a line now and then."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with Progress(console=console, transient=True) as bar:
+            task = bar.add_task(what, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    shown = monotonic()
+
+    def log(done: int, total: int) -> None:
+        nonlocal shown
+        if monotonic() - shown >= _LOG_EVERY_SECONDS:
+            shown = monotonic()
+            output.note(f"{what}: {done:,} of {total:,}")
+
+    yield log

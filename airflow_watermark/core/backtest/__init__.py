@@ -1,0 +1,1 @@
+"""Replays a history through the decision function, to find the settings that suit it."""

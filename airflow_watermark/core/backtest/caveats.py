@@ -1,0 +1,91 @@
+"""What a backtest's figures leave out, and why it may have no answer."""
+
+from collections.abc import Iterator
+
+from airflow_watermark.core.backtest.candidates import Rule
+from airflow_watermark.core.backtest.search import FEWEST_PARTITIONS, Report, Verdict
+from airflow_watermark.core.backtest.trace import Trace
+from airflow_watermark.core.times import DAY, show_duration, show_time
+
+NO_HISTORY = "The history is too short: no retained commit added rows."
+
+
+def conclusion(trace: Trace, report: Report) -> str:
+    if report.verdict is Verdict.TOO_SHORT:
+        return _too_short(trace, report)
+    if report.chosen is None:
+        return (
+            "No setting meets the goal with a margin, short of holding partitions for over a quarter of the "
+            "history. Lower the goal, retain more history, or reprocess late partitions."
+        )
+    later = report.chosen.later
+    assert later is not None and report.split_at is not None
+    check = (
+        f"{later.late_rows:,} of {later.rows:,} rows were late ({show_share(later.late)}), the worst "
+        f"partition was {show_share(later.worst)} short, and the mean wait was {show_wait(later.mean_wait)}"
+    )
+    if later.unreleased:
+        check += f"; {later.unreleased:,} of {later.partitions:,} partitions were still held at the end"
+    split = show_time(report.split_at)
+    if report.verdict is Verdict.CONFIRMED:
+        return f"Recommended: {report.chosen.rule}. It was chosen before {split} and holds after it: {check}."
+    return (
+        f"No recommendation. The best setting before {split} ({report.chosen.rule}) fails after it: {check}."
+    )
+
+
+def _too_short(trace: Trace, report: Report) -> str:
+    count = len(report.partitions)
+    if count >= FEWEST_PARTITIONS:
+        return "The history is too short: its earlier or its later part has no rows that can be scored."
+    needed = show_duration((FEWEST_PARTITIONS + 4) * trace.settings.granularity)
+    return (
+        f"The history is too short: it shows {count} whole partitions, and choosing and checking need "
+        f"{FEWEST_PARTITIONS}. Keep snapshots for at least {needed}, then run this again."
+    )
+
+
+def caveats(trace: Trace, report: Report) -> Iterator[str]:
+    landings, chosen = trace.landings, report.chosen
+    if future := sum(landing.future_rows for landing in landings):
+        yield (
+            f"{future:,} rows were dated over five minutes after their commit, and are left out. If that is "
+            "not expected, check watermark.event-time-timezone and watermark.event-time-unit."
+        )
+    if rewrites := sum(landing.rewrite for landing in landings):
+        yield (
+            f"{rewrites:,} of {len(landings):,} commits rewrote data files. They can hold the watermark, but "
+            "their new rows cannot be told from old ones and are not counted: more rows may have been late."
+        )
+    if upserts := sum(landing.upsert and not landing.rewrite for landing in landings):
+        yield f"{upserts:,} commits were upserts. An update of a released row counts as a late row."
+    if older := report.partitions.older_rows:
+        yield f"{older:,} rows belong to partitions that began before the history, and are not scored."
+    if chosen is None or chosen.later is None:
+        return
+    if trace.times[-1] - trace.times[0] < 7 * DAY:
+        yield "The history is under a week long, so it may hold no stall, restart or weekend."
+    if report.goal.late and chosen.later.rows * report.goal.late < 1:
+        yield f"The later part has only {chosen.later.rows:,} rows: too few to check so strict a goal."
+    assert isinstance(chosen.rule, Rule)
+    if chosen.rule.idle_timeout:
+        yield (
+            "An idle timeout cannot tell a quiet spell from an outage: a longer outage releases partitions "
+            "with their rows missing. Pass --no-idle-timeout unless something else guards against that."
+        )
+    if chosen.rule.source_column is None and trace.settings.source_column:
+        yield "A table-wide rule cannot see one source stall while the others carry on."
+    if (fixed := report.fixed) and fixed.later and report.goal.met_by(fixed.later):
+        assert fixed.earlier is not None
+        if report.goal.met_by(fixed.earlier) and fixed.whole.mean_wait < chosen.whole.mean_wait:
+            yield f"On this history a {fixed.rule} waits less. It would not wait for a stalled writer."
+
+
+def show_share(share: float) -> str:
+    """Two significant digits at least, and no exponent."""
+    digits = next((n for n in range(1, 9) if share * 10 ** (n + 2) >= 10), 9)
+    return f"{share:.{digits}%}" if share else "0%"
+
+
+def show_wait(millis: float) -> str:
+    return f"{millis / 60_000:,.1f} min"

@@ -1,0 +1,101 @@
+"""Reads a table's retained history for a backtest. It writes nothing."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow.compute as pc
+from pyiceberg.catalog import Catalog
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Snapshot
+
+from airflow_watermark.core import state
+from airflow_watermark.core.backtest.trace import Landing, Trace
+from airflow_watermark.core.settings import Settings, as_properties
+from airflow_watermark.core.tables import check_table_name
+from airflow_watermark.core.times import FUTURE_TOLERANCE, MINUTE
+from airflow_watermark.iceberg.columns import Columns, find_columns
+from airflow_watermark.iceberg.evidence import added_files
+from airflow_watermark.iceberg.faults import translated
+from airflow_watermark.iceberg.lineage import figure, position_of
+from airflow_watermark.iceberg.scan import scan
+from airflow_watermark.iceberg.statistics import Tally
+from airflow_watermark.iceberg.view import TableView
+
+#: Most of the time goes in waiting for storage.
+_READERS = 4
+
+
+@dataclass(frozen=True)
+class Recording:
+    #: None when no retained commit added rows.
+    trace: Trace | None
+    #: The table's own.
+    properties: Mapping[str, str]
+
+
+def read_history(
+    catalog: Catalog,
+    table: str,
+    *,
+    interval: int,
+    settings: Mapping[str, object] | None = None,
+    last: int | None = None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Recording:
+    """Scan the event times that each commit added, as far as ``last`` ms before the newest.
+
+    ``settings`` override the table's, which is harmless here: nothing is published.
+    """
+    name = check_table_name(table)
+    with translated(name, catalog.properties):
+        loaded = catalog.load_table(name)
+        view = TableView(loaded.metadata, as_properties(settings or {}))
+        columns = find_columns(loaded.metadata, view.settings, state.read_columns(view.properties))
+        commits = list(view.lineage.with_rows())[::-1]
+        if commits and last is not None:
+            since = commits[-1][0].timestamp_ms - last
+            commits = commits[next(n for n, (s, _) in enumerate(commits) if s.timestamp_ms >= since) :]
+        landings = []
+        pool = ThreadPoolExecutor(_READERS)
+        try:
+            for landing in pool.map(partial(_read, loaded, view.settings, columns), commits):
+                landings.append(landing)
+                on_progress(len(landings), len(commits))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return Recording(Trace(landings, view.settings, interval) if landings else None, view.properties)
+
+
+def _read(table: Table, settings: Settings, columns: Columns, commit: tuple[Snapshot, bool]) -> Landing:
+    snapshot, rewrite = commit
+    limit = snapshot.timestamp_ms + FUTURE_TOLERANCE
+    whole, by_source = (
+        Tally(snapshot.snapshot_id, snapshot.timestamp_ms, settings, limit=limit, digests=True)
+        for _ in range(2)
+    )
+    rows, future = Counter[int](), 0
+    for file in added_files(table, snapshot):
+        for times, *sources in scan(table, file, [c for c in (columns.time, columns.source) if c]):
+            millis = columns.time.to_millis(times)
+            whole.add_rows(millis, None)
+            if sources:
+                by_source.add_rows(millis, sources[0])
+            believed = millis.filter(pc.less_equal(millis, limit))
+            future += len(millis) - millis.null_count - len(believed)
+            # Boundaries fall on whole minutes, so only distinct minutes need the calendar.
+            minutes = pc.floor(pc.divide(believed.cast("float64"), MINUTE))
+            for entry in pc.value_counts(minutes).to_pylist():
+                rows[settings.boundaries.floor(int(entry["values"]) * MINUTE)] += entry["counts"]
+    return Landing(
+        snapshot.snapshot_id,
+        position_of(snapshot),
+        whole.findings(),
+        by_source.findings() if columns.source else None,
+        rows,
+        future,
+        rewrite,
+        upsert=bool(figure(snapshot, "added-delete-files")),
+    )

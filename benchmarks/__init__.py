@@ -1,0 +1,1 @@
+"""Measurements, run through make; see docs/accuracy.md."""

@@ -1,0 +1,98 @@
+import shlex
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+from airflow_watermark.core.times import MINUTE, iso, to_millis
+from tests.support.lake import Lake, at
+
+ORDERS = "lake.orders"
+START = to_millis(at("00:00"))
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """Three hours of five-minute commits. Shard b stalls twice, for 20 minutes."""
+    lake, backlog = Lake(tmp_path_factory.mktemp("backtest")), []
+    lake.create(granularity="5min", window_commits=None)
+    for minute in range(0, 180, 5):
+        time = iso(START + minute * MINUTE)
+        backlog.append(("b", time))
+        sent, backlog = ([], backlog) if 30 <= minute % 100 < 50 else (backlog, [])
+        lake.append(("a", time), *sent, committed=iso(START + minute * MINUTE + 30_000))
+    lake.catalog.close()
+    return lake.options["uri"].removeprefix("sqlite:///")
+
+
+@pytest.fixture
+def history(lake, written):
+    """A copy of that catalog. New metadata files have random names, so tests do not disturb each other."""
+    lake.catalog.close()
+    shutil.copy(written, lake.options["uri"].removeprefix("sqlite:///"))
+    return lake
+
+
+def test_it_recommends_settings_that_init_accepts(cli, history, tmp_path):
+    before, chart = history.load().metadata_location, tmp_path / "chart.svg"
+    ran = cli("backtest", ORDERS, "--source-column", "shard", "--completeness", "100%", "--chart", chart)
+    assert (ran.code, history.load().metadata_location) == (0, before)
+    for words in ("N=1, per shard", "(current, defaults)", "fixed delay", "under a week"):
+        assert words in ran.out
+    assert "R Recommended" in ran.out and "Mean wait, minutes" in ran.out
+    assert {"Recommended", "Fixed delays", ORDERS} <= set(ElementTree.parse(chart).getroot().itertext())
+
+    command = shlex.split(ran.out.partition("To set them: ")[2].partition("--catalog")[0])
+    assert cli(*command[1:]).code == 0
+    again = cli("backtest", ORDERS, "--completeness", "100", "--json").json
+    assert again["current"] == again["chosen"]
+
+
+def test_json_has_the_verdict_and_every_figure(cli, history):
+    found = cli("backtest", ORDERS, "--source-column", "shard", "--completeness", "0.999", "--json").json
+    assert (found["verdict"], found["goal"]["late_share"]) == ("confirmed", 0.001)
+    assert found["set"]["watermark.source-column"] == "shard"
+    chosen = found["chosen"]
+    assert chosen["earlier"]["partitions"] + chosen["later"]["partitions"] == found["history"]["partitions"]
+    assert chosen["whole"]["late_rows"] == 0 < found["fixed_delays"][0]["whole"]["late_rows"]
+    assert chosen["whole"]["mean_wait_seconds"] < found["fixed"]["whole"]["mean_wait_seconds"]
+
+
+def test_a_source_column_that_is_dropped_is_unset(cli, history):
+    history.set(source_column="shard", expected_sources="a,b,never")
+    found = cli("backtest", ORDERS, "--no-idle-timeout", "--json").json
+    assert found["unset"] == ["watermark.source-column", "watermark.expected-sources"]
+    assert found["current"]["whole"]["unreleased_partitions"] == found["history"]["partitions"]
+
+
+def test_a_short_history_gets_figures_but_no_recommendation(cli, history, tmp_path):
+    ran = cli("backtest", ORDERS, "--last", "1h", "--chart", tmp_path / "chart.svg")
+    assert ran.code == 1
+    assert "too short" in ran.out and "(current, defaults)" in ran.out and "To set them" not in ran.out
+    assert "no chart" in ran.err
+
+
+def test_an_empty_table_is_too_short(cli, lake):
+    lake.create()
+    ran = cli("backtest", ORDERS, "--json")
+    assert (ran.code, ran.json["verdict"]) == (1, "too-short")
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "words"),
+    [
+        ("--completeness", "0.1%", "from 50 to 100"),
+        ("--completeness", "101", "from 50 to 100"),
+        ("--worst-partition", "nan", "from 50 to 100"),
+        ("--publish-every", "0", "10s to 1d"),
+        ("--last", "a week", "not a duration"),
+        ("--chart", "chart.png", ".svg"),
+        ("--source-column", "shrd", "Did you mean 'shard'"),
+        ("--source-column", "", "is empty"),
+    ],
+)
+def test_a_mistake_is_explained(cli, lake, option, value, words):
+    lake.create()
+    ran = cli("backtest", ORDERS, option, value)
+    assert ran.code == 2
+    assert words in " ".join(ran.err.split())
