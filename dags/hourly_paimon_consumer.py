@@ -27,7 +27,7 @@ with DAG(
 
     @task
     def build_query(ready, data_interval_start=None, data_interval_end=None):
-        """Flink SQL for this hour, at the very snapshot that was judged ready. Pass it to your job."""
+        """Flink SQL for this hour in UTC, at the very snapshot that was judged ready."""
         start, end = data_interval_start.to_datetime_string(), data_interval_end.to_datetime_string()
         return (
             f"SELECT COUNT(*) FROM {ready['table']} "
