@@ -1,0 +1,31 @@
+# Installs as users do, and tests on older releases of Airflow. `make test` covers the newest.
+AIRFLOW_VERSIONS := 3.1 3.2
+AIRFLOW_PINS := tests/install/constraints
+AIRFLOW_TESTS := tests/test_package.py $(addprefix tests/,hooks sensors triggers operators assets cli ui daemons)
+RESOLVE := $(BIN)/uv pip compile --quiet --system-certs --python $(BIN)/python --no-header --no-annotate
+
+.PHONY: test-install test-airflow-versions airflow-constraints
+.PRECIOUS: .cache/airflow-%/installed
+
+test-install: .venv/dev
+	$(BIN)/pytest -n 2 tests/install
+
+test-airflow-versions: $(AIRFLOW_VERSIONS:%=test-airflow-%)
+
+test-airflow-%: .cache/airflow-%/installed
+	$(<D)/bin/python -m pytest -n 2 --dist loadgroup -o cache_dir=$(<D)/pytest $(AIRFLOW_TESTS)
+
+.cache/airflow-%/installed: $(AIRFLOW_PINS)/airflow-%.txt pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --exact --python $(@D)/bin/python -c $< -e '.[dev]'
+	touch $@
+
+# Rewrites the pins. Each `.in` file names a release and its date. Airflow's own dependencies are taken
+# from that date, as newer ones break it; the second pass moves only what this package needs newer.
+airflow-constraints: | $(BIN)/uv
+	set -e; for version in $(AIRFLOW_VERSIONS); do \
+		pins=$(AIRFLOW_PINS)/airflow-$$version; rm -f $$pins.txt; \
+		(grep '^apache-airflow==' $$pins.in; echo apache-airflow-providers-openlineage) | \
+			$(RESOLVE) --exclude-newer $$(sed -n 's/^# As of //p' $$pins.in) -o $$pins.txt -; \
+		$(RESOLVE) --extra dev -c $$pins.in -o $$pins.txt pyproject.toml; \
+	done
