@@ -15,11 +15,9 @@ from airflow_watermark.ui._access import Viewer, current_viewer
 from airflow_watermark.ui._board import Board, Row
 from airflow_watermark.ui._chart import draw
 from airflow_watermark.ui._detail import Detail, detail_of
-from airflow_watermark.ui._history import open_history
 from airflow_watermark.ui._inventory import InventoryCache
 from airflow_watermark.ui._json import detail_json, row_json
 from airflow_watermark.ui._pages import render
-from airflow_watermark.ui._readings import Readings
 
 PAGE_SIZE = 50
 _HEADERS = {
@@ -33,14 +31,14 @@ _Viewer = Annotated[Viewer, Depends(current_viewer)]
 
 
 def create_app(board: Board | None = None) -> FastAPI:
-    tables, histories = board or Board(InventoryCache()), Readings(open_history)
+    tables = board or Board(InventoryCache())
     app = FastAPI(openapi_url=None)
     # Airflow guards no plugin route by itself. Whatever holds data goes on this router.
     guarded = APIRouter(dependencies=[Depends(reads_dags)])
 
     def find(viewer: Viewer, table_id: str) -> Detail | None:
         row = tables.row(viewer, table_id)
-        return detail_of(row, histories.get([row.ref])[row.ref]) if row else None
+        return detail_of(row, tables.histories.get([row.ref])[row.ref]) if row else None
 
     @guarded.get("/api/tables")
     def list_tables(

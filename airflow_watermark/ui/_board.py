@@ -1,5 +1,6 @@
 """The tables that one viewer may see, each with its state, worst first."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -14,6 +15,7 @@ from airflow_watermark.core.times import to_millis
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.hooks._records import RECORD_PREFIX
 from airflow_watermark.ui._access import Viewer
+from airflow_watermark.ui._history import open_history
 from airflow_watermark.ui._inventory import Inventory, Use, Waiter
 from airflow_watermark.ui._readings import Readings
 
@@ -45,6 +47,11 @@ class Row:
     def lag(self) -> int | None:
         return None if self.watermark is None else max(0, self.now - self.watermark)
 
+    @property
+    def is_known(self) -> bool:
+        """Whether the table is known to have this watermark, or to have none."""
+        return self.watermark is not None or self.state not in (None, State.ERROR, State.UNREACHABLE)
+
     def holds(self, waiter: Waiter) -> bool:
         return self.watermark is None or waiter.target is None or self.watermark < waiter.target
 
@@ -63,16 +70,19 @@ class Row:
 
 
 class Board:
-    def __init__(self, inventory: Callable[[], Inventory], statuses: Readings[Status] | None = None) -> None:
+    def __init__(
+        self, inventory: Callable[[], Inventory], clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self.inventory = inventory
-        self._statuses = statuses or Readings(lambda hook, ref: hook._reader(ref).read)
+        self._statuses = Readings[Status](lambda hook, ref: hook._reader(ref).read, clock)
+        self.histories = Readings(open_history, clock)
 
     def rows(self, viewer: Viewer, opened: str | None = None) -> list[Row]:
         """``opened`` is the id of a table to read even if its publisher's record would do."""
         inventory, now = self.inventory(), pendulum.now("UTC")
-        newest = {
-            r.ref: (key, r) for key, r in sorted(inventory.records.items(), key=lambda item: item[1].at)
-        }
+        records = sorted(inventory.records.items(), key=lambda item: item[1].at)
+        newest = {record.ref: (key, record) for key, record in records}
+        uuids = {record.ref: key for key, record in records if key != _id_of(record.ref)}
         rows = []
         for ref in {**inventory.uses, **newest}:
             uses = {use for use in inventory.uses.get(ref, ()) if use.dag_id in viewer.dag_ids}
@@ -84,12 +94,13 @@ class Board:
                     for waiter in inventory.waiters.get(ref, ())
                     if waiter.dag_id in viewer.dag_ids and viewer.sees_tasks_of(waiter.dag_id)
                 ]
-                rows.append(Row(ref, to_millis(now), uses, waiters, record, uuid=key))
+                rows.append(Row(ref, to_millis(now), uses, waiters, record, uuid=uuids.get(ref)))
 
         # A working publisher's record says enough, unless a task depends on the answer.
-        wanted = [row for row in rows if row.waiters or row.id == opened or not _vouched_for(row)]
-        wanted.sort(key=lambda row: (row.id != opened, not row.waiters))
-        readings = self._statuses.get([row.ref for row in wanted])
+        wanted = [row for row in rows if row.waiters or row.id == opened or not _needs_no_read(row)]
+        wanted.sort(key=lambda row: not row.waiters)
+        urgent = next((row.ref for row in wanted if row.id == opened), None)
+        readings = self._statuses.get([row.ref for row in wanted], urgent)
         for row in rows:
             reading = readings.get(row.ref)
             if isinstance(reading, Status) and reading.publisher_key:
@@ -108,6 +119,12 @@ class Board:
 
 def _vouched_for(row: Row) -> bool:
     return row.record is not None and not row.record.is_stale(row.now)
+
+
+def _needs_no_read(row: Row) -> bool:
+    # The record of a failed publish has no watermark.
+    failed = row.record is not None and row.record.state in (State.ERROR, State.UNREACHABLE)
+    return _vouched_for(row) and not failed
 
 
 def _judge(row: Row, reading: Status | WatermarkError | None, now: pendulum.DateTime) -> None:

@@ -43,7 +43,8 @@ class _TimeScale:
         def label(time: int, *_: int) -> str:
             return to_plain_datetime(time).strftime("%b %d" if step < DAY and not time % DAY else form)
 
-        return leather.Axis(list(range(self.low + -self.low % step, self.high + 1, step)), label, name)
+        ticks = range(self.low + -self.low % step, self.high + 1, step)
+        return leather.Axis(list(ticks), label, f"{name} (UTC), to {to_plain_datetime(self.high).date()}")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class _Marks:
     steps: Sequence[Step]
     target: int | None
     now: int
+    #: Whether the last step still stands. After a rollback it does not.
+    trusted: bool
 
     def validate_series(self, series: object) -> None:
         pass
@@ -93,7 +96,7 @@ class _Marks:
         if self.steps:
             line = "".join(f"H{x(at)}V{y(watermark)}" for at, watermark in self.steps)
             start = f"M{x(self.steps[0].at)} {y(self.steps[0].watermark)}"
-            yield "watermark", f"{start}{line}H{x(self.now)}", "Watermark"
+            yield "watermark", start + line + f"H{x(self.now)}" * self.trusted, "Watermark"
 
 
 def draw(detail: Detail) -> Markup | None:
@@ -126,9 +129,10 @@ def draw(detail: Detail) -> Markup | None:
     chart = leather.Chart()
     chart.set_x_scale(xs)
     chart.set_y_scale(ys)
-    chart.set_x_axis(xs.axis(9, "Commit time (UTC)"))
-    chart.set_y_axis(ys.axis(7, "Event time (UTC)"))
-    chart.add_series(leather.Series([(now, high)]), _Marks(commits, steps, target, now))
+    chart.set_x_axis(xs.axis(9, "Commit time"))
+    chart.set_y_axis(ys.axis(7, "Event time"))
+    marks = _Marks(commits, steps, target, now, trusted=row.watermark is not None)
+    chart.add_series(leather.Series([(now, high)]), marks)
     # leather leaves a twentieth of the width empty on every side.
     edge = _WIDTH // 20 - 12
     svg = Element("svg", {"class": "chart", "role": "img", "aria-label": "The watermark against time"})

@@ -118,9 +118,9 @@ def _named(arguments: Mapping[str, Any], paimon: bool) -> Iterator[TableRef | No
 
 
 def _ref(entry: Any) -> TableRef | None:
-    if not isinstance(entry, dict) or not all(
-        value is None or isinstance(value, bool) or _literal(value) for value in entry.values()
-    ):
+    if not isinstance(entry, dict) or not _literal(entry.get("conn_id", "")):
+        return None
+    if not all(value is None or isinstance(value, bool) or _literal(value) for value in entry.values()):
         return None
     try:
         ref = ref_from_dict(entry)

@@ -47,5 +47,5 @@ def detail_of(row: Row, reading: History | WatermarkError | None) -> Detail:
         sources, count = record.sources, record.source_count
     else:
         sources, count = history.sources, len(history.sources)
-    strip = partitions(history, row.watermark, row.now) if history is reading else []
+    strip = partitions(history, row.watermark, row.now) if history is reading and row.is_known else []
     return Detail(row, history, reading is None, error or None, strip, sources[:_MOST_SOURCES], count)

@@ -10,6 +10,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 
 from airflow_watermark.core import state
+from airflow_watermark.core.foreign import parse_foreign
 from airflow_watermark.core.results import SourceFigures
 from airflow_watermark.core.settings import PREFIX, SETTING_KEYS, Settings
 from airflow_watermark.core.stamps import Figures
@@ -19,6 +20,7 @@ from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.iceberg.columns import TimeColumn, find_columns
 from airflow_watermark.iceberg.evidence import added_files, bounds_of, stamp_of
 from airflow_watermark.iceberg.faults import translated
+from airflow_watermark.iceberg.foreign import past_values
 from airflow_watermark.iceberg.late import in_force
 from airflow_watermark.iceberg.lineage import figure, position_of
 from airflow_watermark.iceberg.view import TableView
@@ -40,20 +42,23 @@ class IcebergHistory:
         with translated(self._ref.table, catalog.properties):
             table = catalog.load_table(self._ref.table)
             view = TableView(table.metadata)
-            foreign = bool(self._ref.read_from or view.settings.read_from)
+            foreign = parse_foreign(self._ref.read_from) if self._ref.read_from else view.settings.read_from
             releases = [] if foreign else state.read_releases(view.properties)
+            steps = [Step(release.published_at, release.watermark) for release in releases]
             commits, note = self._commits(table, view, releases)
+            if foreign:
+                steps = [Step(*step) for step in past_values(view, foreign)][-MOST_COMMITS:]
+                if foreign.place == "property":
+                    note = f"The {foreign} keeps no past values, so only the present one is drawn."
             return History(
                 boundaries=view.settings.boundaries,
                 valid_from=view.settings.valid_from,
-                steps=[Step(release.published_at, release.watermark) for release in releases],
+                steps=steps,
                 commits=commits,
                 sources=[] if foreign else _sources(view),
-                settings=list(_settings(view, self._ref, foreign)),
+                settings=list(_settings(view, self._ref, bool(foreign))),
                 knows_late=bool(commits) and not foreign,
-                note="Another system keeps this watermark, so its past values are not drawn."
-                if foreign
-                else note,
+                note=note,
             )
 
     def _commits(

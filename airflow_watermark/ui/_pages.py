@@ -54,6 +54,13 @@ def _airflow_url(target: Use | Waiter) -> str:
     return "../" + "/".join(quote(part, safe="") for part in parts)
 
 
+def _by_task(waiters: list[Waiter]) -> list[list[Waiter]]:
+    tasks: dict[tuple[str, str], list[Waiter]] = {}
+    for waiter in waiters:
+        tasks.setdefault((waiter.dag_id, waiter.task_id), []).append(waiter)
+    return list(tasks.values())
+
+
 def _query(**values: object) -> str:
     return "?" + urlencode({key: value for key, value in values.items() if value})
 
@@ -69,6 +76,7 @@ _templates.globals["query"] = _query
 _templates.filters.update(
     address=_address,
     airflow_url=_airflow_url,
+    by_task=_by_task,
     clock=lambda millis, form="%H:%M": to_plain_datetime(millis).strftime(form),
     duration=lambda millis: show_duration(max(0, millis)),
     remedy=_remedy,

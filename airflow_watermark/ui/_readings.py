@@ -5,7 +5,6 @@ Each connection has a few threads of its own, so a catalog that hangs holds up n
 
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -62,7 +61,7 @@ class Readings(Generic[T]):
     def __init__(
         self,
         open_reader: Callable[[Any, TableRef], Callable[[], T]],
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float],
     ) -> None:
         self._open_reader = open_reader
         self._clock = clock
@@ -70,12 +69,17 @@ class Readings(Generic[T]):
         self._jobs: dict[TableRef, _Job[T]] = {}
         self._lanes: dict[object, _Lane] = {}
 
-    def get(self, refs: Collection[TableRef]) -> dict[TableRef, T | WatermarkError | None]:
-        """The latest reading of each table, or None while there is none. Starts those that are due."""
+    def get(
+        self, refs: Collection[TableRef], urgent: TableRef | None = None
+    ) -> dict[TableRef, T | WatermarkError | None]:
+        """The latest reading of each table, or None while there is none. Starts those that are due.
+
+        However many tables there are, ``urgent`` is read first, and as often as if it were alone.
+        """
         interval = max(FRESH_FOR, _PER_TABLE * len(refs))
         with self._changed:
             now = self._clock()
-            first = [job for ref in refs if (job := self._ask(ref, now, interval))]
+            first = [job for ref in refs if (job := self._ask(ref, now, interval, ref == urgent))]
             self._jobs = {ref: job for ref, job in self._jobs.items() if now - job.asked < _FORGET_AFTER}
             for lane in self._lanes.values():
                 self._staff(lane, now)
@@ -88,20 +92,24 @@ class Readings(Generic[T]):
             self._lanes[key] = _Lane(hook_for(ref))
         return self._lanes[key]
 
-    def _ask(self, ref: TableRef, now: float, interval: float) -> _Job[T] | None:
+    def _ask(self, ref: TableRef, now: float, interval: float, urgent: bool) -> _Job[T] | None:
         """Queues a read if one is due, and returns the job if there is nothing to show meanwhile."""
         lane, job = self._lane(ref), self._jobs.get(ref)
         if job is None:
             job = self._jobs[ref] = _Job(ref)
         elif now - lane.running.get(job, now) > GIVE_UP_AFTER:
             job = self._jobs[ref] = _Job(ref, result=_unanswered(ref))
-        elif now - job.asked > 6 * interval:
+        elif now - job.asked > 6 * interval and not job.busy:
             job.result = None  # Nobody has looked for a while, and an old reading must not pass as current.
         job.asked = now
-        if job.busy or (job.result is not None and now - job.finished < interval):
+        if urgent and job in lane.queue:
+            lane.queue.remove(job)
+            lane.queue.appendleft(job)
+        fresh = job.result is not None and now - job.finished < (FRESH_FOR if urgent else interval)
+        if job.busy or fresh:
             return None
         job.busy = True
-        lane.queue.append(job)
+        (lane.queue.appendleft if urgent else lane.queue.append)(job)
         return job if job.result is None else None
 
     def _reading(self, job: _Job[T], now: float) -> T | WatermarkError | None:

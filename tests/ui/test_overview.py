@@ -1,0 +1,263 @@
+import json
+import threading
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from airflow_watermark.core.remedies import REMEDIES
+from airflow_watermark.core.status import State
+from airflow_watermark.core.tables import IcebergTable, PaimonTable, ref_id
+from airflow_watermark.core.times import to_millis
+from airflow_watermark.iceberg.reader import IcebergReader
+from airflow_watermark.ui import _readings
+from demo.processes import wait_until
+from tests.support.iceberg import roll_back
+from tests.support.lake import Lake, at
+
+ORDERS = IcebergTable("lake.orders")
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Counts reads by table. Those of the namespace `hung` block until `answer` is set."""
+    counts, read = Counter(), IcebergReader.read
+    counts.answer, lock = threading.Event(), threading.Lock()
+
+    def counted(self):
+        with lock:
+            counts[self._table] += 1
+        if self._table.startswith("hung."):
+            counts.answer.wait()
+        return read(self)
+
+    monkeypatch.setattr(IcebergReader, "read", counted)
+    yield counts
+    counts.answer.set()
+    wait_until(lambda: all(t.name != "watermark-page" for t in threading.enumerate()), "reads to end")
+
+
+def add_connection(monkeypatch, lake, conn_id):
+    monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", *lake.environment.values())
+
+
+def test_every_state_has_a_remedy():
+    assert set(REMEDIES) == set(State)
+
+
+def test_real_tables_are_listed_worst_first(site, lake, paimon):
+    for name, time in [("fine", "12:01"), ("held", "08:30"), ("paused", "12:01"), ("lost", "11:30")]:
+        lake.create(f"lake.{name}")
+        first = lake.append("08:00", name=f"lake.{name}", committed="08:05")
+        lake.append(time, name=f"lake.{name}", committed=time)
+        site.publish(lake, "12:02", f"lake.{name}")
+    site.publish(lake, "12:03", "lake.held")
+    roll_back(lake, first, "lake.lost")
+    lake.set("lake.paused", paused="true")
+    lake.create("lake.unpublished")
+    paimon.create("lake.young")
+    for name in ("fine", "held", "paused", "lost", "unpublished", "absent"):
+        site.wait(IcebergTable(f"lake.{name}"))
+    site.wait(PaimonTable("lake.young"))
+    site.wait(IcebergTable("lake.astray", conn_id="undefined"))
+
+    tables = site.tables()
+
+    assert [(name, table["state"]) for name, table in tables.items()] == [
+        ("lake.astray", "error"),
+        ("lake.lost", "rolled back"),
+        ("lake.unpublished", "publisher not running"),
+        ("lake.absent", "missing"),
+        ("lake.held", "held"),
+        ("lake.paused", "paused"),
+        ("lake.young", "warming up"),
+        ("lake.fine", "advancing"),
+    ]
+    held = tables["lake.held"]
+    assert (held["watermark"], held["lag_seconds"] // 3600) == ("2026-03-01T08:00:00Z", 4)
+    assert "no rows since 2026-03-01 08:30 UTC" in held["reason"]
+    assert [tables[name]["waiting_tasks"][0]["held"] for name in ("lake.held", "lake.fine")] == [True, False]
+    assert tables["lake.lost"]["watermark"] is None
+    for ref in site.inventory.uses:
+        assert tables[ref.table]["state"].capitalize() in site.html(ref)
+
+
+def test_a_thousand_published_tables_are_paged_and_cost_no_read(site, reads):
+    for n in range(1000):
+        site.record(IcebergTable(f"lake.t{n}"), watermark=to_millis(at("11:00")) - n)
+
+    pages = [site.list(offset=offset, limit=400) for offset in (0, 400, 800)]
+
+    assert [t["table"] for page in pages for t in page["tables"]] == [f"lake.t{n}" for n in range(1000)][::-1]
+    assert (pages[0]["total_entries"], pages[0]["states"]) == (1000, {"advancing": 1000})
+    assert site.html(page=20).count('<td class="name">') == 50
+    assert "951\N{EN DASH}1,000 of 1,000" in site.html(page=99)
+    assert not reads
+
+
+def test_viewers_share_one_read_of_each_of_a_thousand_unpublished_tables(site, lake, reads, monkeypatch):
+    monkeypatch.setattr(_readings, "_PATIENCE", 60)
+    for n in range(1000):
+        site.wait(IcebergTable(f"lake.t{n}"))
+    site.tables(limit=1000)
+
+    for viewer in range(20):
+        site.viewer = replace(site.viewer, dag_ids={"consumer", f"own_{viewer}"})
+        site.ticker.now += 4
+        assert site.list()["states"] == {"missing": 1000}
+
+    assert (len(reads), reads.total()) == (1000, 1000)
+
+    site.detail(IcebergTable("lake.t7"))
+    wait_until(lambda: reads["lake.t7"] == 2, "the opened table to be read again", interval=0.02)
+    assert reads.total() == 1001
+
+
+def test_a_hung_catalog_holds_up_neither_the_page_nor_other_catalogs(site, lake, reads, monkeypatch):
+    add_connection(monkeypatch, lake, "hung")
+    for n in range(40):
+        site.wait(IcebergTable(f"hung.t{n}", conn_id="hung"))
+    lake.create(paused="true")
+    site.wait(ORDERS)
+
+    def states(expected):
+        wait_until(lambda: site.list()["states"] == expected, str(expected), interval=0.02)
+
+    states({"paused": 1})
+    wait_until(lambda: reads.total() == 4, "three hung reads", interval=0.02)
+    assert "data-pending" in site.html()
+    site.ticker.now += _readings.UNANSWERED_AFTER + 1
+    states({"unreachable": 40, "paused": 1})
+    assert "connection 'hung' has not answered" in site.list()["tables"][0]["reason"]
+    assert sum(count for name, count in reads.items() if name.startswith("hung.")) == 3
+
+    reads.answer.set()
+    states({"missing": 40, "paused": 1})
+
+
+def test_a_read_that_never_ends_is_replaced_a_bounded_number_of_times(site, lake, reads):
+    site.wait(IcebergTable("hung.orders"))
+    for attempt in range(1, 16):
+        site.list()
+        wait_until(lambda n=attempt: reads.total() == min(n, 12), "another attempt", interval=0.01)
+        site.ticker.now += _readings.GIVE_UP_AFTER + 1
+    assert site.list()["states"] == {"unreachable": 1}
+    assert reads.total() == 12
+
+
+def test_an_old_reading_is_not_shown_as_current(site, paimon):
+    paimon.commit("10:59:59.999", committed="12:00")
+    site.wait(PaimonTable("lake.orders"))
+    assert site.tables()["lake.orders"]["watermark"] == "2026-03-01T11:00:00Z"
+    paimon.commit("11:59:59.999", committed="12:01")
+    site.ticker.now += 600
+    assert site.tables()["lake.orders"]["watermark"] == "2026-03-01T12:00:00Z"
+
+
+def test_a_publish_shows_before_the_table_is_read_again(site, lake):
+    lake.create()
+    lake.append("11:10", committed="11:15")
+    site.publish(lake, "11:16")
+    site.wait(ORDERS)
+    site.detail(ORDERS)
+    lake.append("12:06", committed="12:07")
+    site.publish(lake, "13:00")
+    assert site.list()["tables"][0]["watermark"] == "2026-03-01T12:00:00Z"
+
+
+def test_two_connections_to_one_table_make_one_row(site, lake, monkeypatch):
+    add_connection(monkeypatch, lake, "read_only")
+    other = IcebergTable("lake.orders", conn_id="read_only", catalog_name=lake.conn_id)
+    lake.create()
+    lake.append("08:30", committed="08:35")
+    site.publish(lake, "08:40")
+    site.publish(lake, "12:00")
+    site.wait(other)
+    site.tables()
+
+    (table,) = site.list()["tables"]
+
+    assert (table["state"], [dag["role"] for dag in table["dags"]]) == ("held", ["publishes", "waits"])
+    assert [len(site.detail(ref)["waiting_tasks"]) for ref in (ORDERS, other)] == [1, 1]
+
+    site.record(ORDERS, at=to_millis(at("12:04")), state=State.ERROR, reason="the publisher failed")
+    for ref in (ORDERS, other):
+        wait_until(lambda ref=ref: site.detail(ref)["watermark"], "the failed publisher's table to be read")
+    assert [(t["reason"], t["watermark"]) for t in site.list()["tables"]] == [
+        ("the publisher failed", "2026-03-01T08:00:00Z")
+    ]
+
+
+def test_tables_of_one_name_in_two_catalogs_stay_apart(site, lake, tmp_path, monkeypatch):
+    second = Lake(tmp_path / "second", "second")
+    add_connection(monkeypatch, second, "second")
+    for each in (lake, second):
+        each.create()
+        site.publish(each, "12:00")
+    assert sorted(table["conn_id"] for table in site.list()["tables"]) == ["iceberg_default", "second"]
+
+
+def test_the_record_stands_in_only_while_it_is_recent(site, monkeypatch, tmp_path):
+    extra = {"type": "sql", "uri": f"sqlite:///{tmp_path}/gone/catalog.db", "token": "hunter2hunter2"}
+    monkeypatch.setenv("AIRFLOW_CONN_ICEBERG_DEFAULT", json.dumps({"conn_type": "iceberg", "extra": extra}))
+    site.record(ORDERS, watermark=to_millis(at("11:00")))
+    site.wait(ORDERS)
+
+    table = wait_until(lambda: (t := site.detail(ORDERS))["read_error"] and t, "the read to fail")
+    assert (table["state"], table["watermark"]) == ("advancing", "2026-03-01T11:00:00Z")
+    assert "the API server cannot read the table" in site.html(ORDERS)
+    assert "hunter2" not in json.dumps(table)
+
+    site.record(ORDERS, at=to_millis(at("09:00")), watermark=to_millis(at("08:00")))
+    table = site.detail(ORDERS)
+    assert (table["state"], table["watermark"]) == ("error", None)
+    assert "last ran at 2026-03-01 09:00 UTC" in table["reason"]
+
+
+def test_search_and_filters(site):
+    site.record(IcebergTable("lake.orders"), state=State.HELD, reason='source "Shard-3" is silent')
+    site.record(IcebergTable("lake.100%_clicks"), dag_id="consumer", task_id="own")
+
+    assert list(site.tables(q=" shard-3  ORDERS")) == ["lake.orders"]
+    assert list(site.tables(q="%_")) == ["lake.100%_clicks"]
+    assert list(site.tables(state="held")) == ["lake.orders"]
+    assert list(site.tables(dag_id="consumer", task_id="own")) == ["lake.100%_clicks"]
+    assert "No table matches" in site.html(dag_id="consumer", task_id="other")
+    for bad in ({"state": "sad"}, {"limit": 0}, {"offset": -1}):
+        assert site.client.get("/api/tables", params=bad).status_code == 422
+
+
+def test_an_empty_page_says_how_tables_get_there(site):
+    assert "PublishWatermarkOperator" in site.html()
+
+
+def test_nothing_of_a_forbidden_dag_is_shown_or_read(site, lake, reads):
+    lake.create()
+    key = str(lake.load().metadata.table_uuid)
+    site.record(ORDERS, key, at=to_millis(at("09:00")), dag_id="secret_publisher")
+    site.wait(ORDERS)
+    site.wait(ORDERS, dag_id="secret_consumer")
+    site.wait(hidden := IcebergTable("lake.secret"), dag_id="secret_consumer")
+
+    assert site.tables()["lake.orders"]["state"] == "publisher not running"
+    assert "secret" not in json.dumps([site.list(), site.detail(ORDERS)]) + site.html() + site.html(ORDERS)
+    assert site.list(q="secret")["total_entries"] == 0
+    assert site.client.get(f"/api/tables/{ref_id(hidden)}").status_code == 404
+    assert "not listed" in site.client.get("/view", params={"table": ref_id(hidden)}).text
+    assert set(reads) == {"lake.orders"}
+
+
+def test_a_record_without_a_dag_needs_permission_for_its_variable(site):
+    site.record(ORDERS, dag_id=None)
+    assert list(site.tables()) == ["lake.orders"]
+    site.viewer = replace(site.viewer, sees_variable=lambda key: False)
+    assert not site.tables()
+
+
+def test_a_request_cannot_name_a_table_or_write(site, lake, reads):
+    lake.create()
+    for name in ("lake.orders", ref_id(ORDERS)):
+        assert site.client.get(f"/api/tables/{name}", params={"conn_id": lake.conn_id}).status_code == 404
+    assert site.client.get("/static/%2e%2e/_app.py").status_code == 404
+    assert site.client.post("/api/tables").status_code == 405
+    assert not reads

@@ -1,0 +1,185 @@
+from collections import Counter
+from html import escape
+from html.parser import HTMLParser
+
+import pyarrow as pa
+import pytest
+from pyiceberg.io.pyarrow import PyArrowFileIO
+
+from airflow_watermark.core.tables import IcebergTable, PaimonTable
+from airflow_watermark.ui import _iceberg
+from airflow_watermark.writers.pyiceberg import append
+from demo.processes import wait_until
+from tests.support.lake import at, clock, rows
+
+ORDERS = IcebergTable("lake.orders")
+
+
+def elements(html):
+    found, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: found.append((tag, dict(attributes)))
+    parser.feed(html)
+    return found
+
+
+def marks(html):
+    return Counter(found["class"].split()[1] for tag, found in elements(html) if tag == "path")
+
+
+def strip(detail):
+    return {p["start"][11:16]: p["state"] for p in detail["partitions"] if p["start"] >= "2026-03-01T07"}
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The files that have been opened."""
+    files, new_input = [], PyArrowFileIO.new_input
+    monkeypatch.setattr(
+        PyArrowFileIO, "new_input", lambda io, path: files.append(path) or new_input(io, path)
+    )
+    return files
+
+
+def test_late_rows_come_from_bounds_and_no_data_file_is_opened(site, lake, opened):
+    lake.create()
+    lake.append("07:10", "10:40", committed="10:45")
+    lake.append("11:05", committed="11:10")
+    site.publish(lake, "11:11")
+    lake.append("08:20", "11:20", committed="11:25")
+    site.wait(ORDERS)
+    opened.clear()
+
+    detail = site.detail(ORDERS)
+
+    assert strip(detail) == {
+        "07:00": "finalized",
+        "08:00": "received late rows",
+        "09:00": "may have late rows",
+        "10:00": "may have late rows",
+        "11:00": "open",
+        "12:00": "open",
+    }
+    assert [commit["min_event_time"][11:16] for commit in detail["commits"]] == ["07:10", "11:05", "08:20"]
+    assert [step["watermark"] for step in detail["watermarks"]] == ["2026-03-01T11:00:00Z"]
+    assert marks(site.html(ORDERS)) == {"commit": 3, "late": 1, "watermark": 1, "target": 1, "clock": 1}
+    assert any(path.endswith(".avro") for path in opened)
+    assert not any(path.endswith(".parquet") for path in opened)
+
+
+def test_stamped_commits_need_no_manifest_and_others_are_read_once(site, lake, opened):
+    lake.create()
+    lake.append("10:10", committed="10:15")
+    site.wait(ORDERS)
+    site.detail(ORDERS)
+    with clock("11:00"):
+        append(lake.load(), rows("10:50", "10:55"))
+    opened.clear()
+    site.ticker.now += 11
+
+    commits = wait_until(lambda: site.detail(ORDERS)["commits"][1:], "the new commit", interval=0.02)
+
+    assert (commits[0]["max_event_time"], commits[0]["rows"]) == ("2026-03-01T10:55:00Z", 2)
+    assert not any(path.endswith(".avro") for path in opened)
+
+
+def test_commits_that_are_left_out_are_owned_up_to(site, lake, monkeypatch):
+    lake.create(properties={"write.metadata.metrics.default": "none"})
+    lake.append("10:10", committed="10:15")
+    site.wait(ORDERS)
+    assert "their metadata has no event times: 1" in site.html(ORDERS)
+
+    lake.append("10:20", committed="10:25")
+    monkeypatch.setattr(_iceberg, "_BUDGET", -1)
+    site.ticker.now += 11
+    wait_until(lambda: "still to be read: 1" in site.html(ORDERS), "the note", interval=0.02)
+
+
+def test_the_laggard_is_marked_and_settings_show_their_defaults(site, lake):
+    lake.create(source_column="shard", granularity="30min")
+    lake.append(("eu", "09:40"), ("us", "09:45"), committed="09:50")
+    lake.append(("us", "11:55"), committed="11:58")
+    site.publish(lake, "12:00")
+
+    detail = site.detail(ORDERS)
+
+    assert [(s["name"], s["progress"][11:16], s["slowest"]) for s in detail["sources"]] == [
+        ("eu", "09:40", True),
+        ("us", "11:55", False),
+    ]
+    settings = {setting["name"]: (setting["value"], setting["is_default"]) for setting in detail["settings"]}
+    assert settings["watermark.granularity"] == ("30min", False)
+    assert settings["watermark.policy"] == ("min", True)
+    assert (strip(detail)["09:00"], strip(detail)["09:30"]) == ("finalized", "open")
+
+    site.inventory.records.clear()
+    assert [source["name"] for source in site.detail(ORDERS)["sources"]] == ["eu", "us"]
+
+
+def test_markup_stays_text(site, lake):
+    markup = '"><b id="injected">x</b>'
+    name = "lake.<i>orders"
+    lake.create(name, source_column="shard", retired_sources="<b>old</b>")
+    lake.append("08:10", name=name, shard=markup, committed="08:15")
+    site.publish(lake, "12:00", name)
+    site.wait(ref := IcebergTable(name), run_id=markup)
+
+    for html in (site.html(ref), site.html(), site.html(q=markup), site.html(dag_id=markup)):
+        assert not any(found.get("id") == "injected" for _, found in elements(html))
+        assert "<i>orders" not in html and "<b>old" not in html
+    assert escape(markup, quote=False).replace('"', "&#34;") in site.html(ref)
+
+
+def test_daily_partitions_follow_the_zone_and_begin_at_valid_from(site, lake):
+    lake.create(granularity="1d", timezone="Asia/Kolkata", valid_from="2026-02-27")
+    lake.append("10:00", committed="10:05")
+    site.publish(lake, "12:00")
+    assert [(p["start"], p["state"]) for p in site.detail(ORDERS)["partitions"]] == [
+        ("2026-02-26T18:30:00Z", "finalized"),
+        ("2026-02-27T18:30:00Z", "finalized"),
+        ("2026-02-28T18:30:00Z", "open"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "time", ["1970-01-01T00:00", "2013-06-01T00:00", "9000-01-01T00:00", "0001-01-01T00:00"]
+)
+def test_wild_event_times_are_drawn_within_the_chart(site, lake, time):
+    lake.create(schema=pa.schema([("ts", pa.timestamp("us", "UTC"))]))
+    with clock("11:00"):
+        lake.load().append(pa.table({"ts": pa.array([at(time)], pa.timestamp("us", "UTC"))}))
+    site.publish(lake, "12:00")
+    site.wait(ORDERS)
+    html = site.html(ORDERS)
+    assert marks(html)["commit"] == 1
+    assert 2 <= html.count('class="tick"') <= 20
+    assert not any("-" in found["d"] for tag, found in elements(html) if tag == "path")
+
+
+def test_a_paimon_table_draws_its_snapshots(site, paimon):
+    paimon.commit("09:59:59.999", committed="10:05")
+    paimon.commit(None, committed="10:30")
+    paimon.commit("11:29:59.999", committed="11:50")
+    site.wait(ref := PaimonTable("lake.orders"))
+
+    detail = site.detail(ref)
+
+    assert [step["watermark"][11:] for step in detail["watermarks"]] == ["10:00:00Z", "11:30:00Z"]
+    assert (strip(detail)["10:00"], strip(detail)["11:00"]) == ("finalized", "open")
+    assert marks(site.html(ref))["watermark"] == 1
+
+
+def test_another_systems_watermark(site, lake):
+    lake.create(event_time_column=None)
+    for time in ("10:05", "09:40", "11:15"):
+        summary = {"kafka.connect.valid-through-ts": f"2026-03-01T{time}Z"}
+        lake.append("09:00", summary=summary, committed="11:20")
+    site.wait(ref := IcebergTable("lake.orders", read_from="kafka-connect"))
+
+    detail = site.detail(ref)
+
+    assert (detail["watermark"], detail["options"]) == (
+        "2026-03-01T11:15:00Z",
+        {"read_from": "kafka-connect"},
+    )
+    assert [step["watermark"][11:16] for step in detail["watermarks"]] == ["10:05", "11:15"]
+    assert "Late rows are not known" in site.html(ref)
