@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from airflow_watermark.core.times import to_millis
-from tests.engines.jvm import Jvm
+from tests.engines.jvm import Jvm, sql_options
 from tests.support.lake import at
 
 _OPEN = ("java.lang", "java.net", "java.nio", "java.time", "java.util", "java.util.concurrent.atomic")
@@ -21,15 +21,11 @@ _CLUSTER = {
     "heartbeat.timeout": "10min",
     "pekko.ask.timeout": "5min",
 }
-_BATCH = {"execution.runtime-mode": "batch", "parallelism.default": 1}
+_BATCH = {"execution.runtime-mode": "batch", "parallelism.default": 1, "table.dml-sync": True}
 
 
 def pairs(options):
     return [f"{key}={value}" for key, value in options.items()]
-
-
-def with_clause(options):
-    return "WITH (" + ", ".join(f"'{key}' = '{value}'" for key, value in options.items()) + ")"
 
 
 class Flink:
@@ -47,14 +43,18 @@ class Flink:
         self.jvm.call("clear")
         self._definitions, self.zone = [], "UTC"
 
+    def define(self, statement):
+        """Run a `CREATE` statement ahead of every later statement."""
+        self._definitions.append(statement)
+
     def add_catalog(self, name, options):
-        self._definitions.append(f"CREATE CATALOG {name} {with_clause(options)}")
+        self.define(f"CREATE CATALOG {name} WITH {sql_options(options)}")
 
     def add_feed(self, time_type="TIMESTAMP_LTZ(3)", watermark=None):
         """The source table `feed`, which `Job.feed` fills."""
         clause = f", WATERMARK FOR ts AS {watermark}" if watermark else ""
         columns = f"id BIGINT NOT NULL, ts {time_type}, shard STRING{clause}"
-        self._definitions.append(f"CREATE TEMPORARY TABLE feed ({columns}) WITH ('connector' = 'feed')")
+        self.define(f"CREATE TEMPORARY TABLE feed ({columns}) WITH ('connector' = 'feed')")
 
     def sql(self, statement):
         """Run a statement as a batch, and return its rows."""

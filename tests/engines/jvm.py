@@ -1,5 +1,6 @@
 """Runs the Java drivers under java/, which `make test-engines` builds."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def built(name):
 def assert_loopback_only(pid):
     process = psutil.Process(pid)
     sockets = [s for p in (process, *process.children(recursive=True)) for s in p.net_connections("tcp")]
-    assert {s.laddr.ip for s in sockets} <= {"127.0.0.1"}
+    assert {s.laddr.ip for s in sockets} <= {"127.0.0.1"}, sockets
 
 
 def jdbc_catalog(lake):
@@ -29,6 +30,10 @@ def jdbc_catalog(lake):
         "uri": lake.options["uri"].replace("sqlite:///", "jdbc:sqlite:") + "?busy_timeout=60000",
         "warehouse": lake.options["warehouse"],
     }
+
+
+def sql_options(options):
+    return "(" + ", ".join(f"'{key}' = '{value}'" for key, value in options.items()) + ")"
 
 
 class JavaError(Exception):
@@ -52,6 +57,7 @@ class Jvm:
                 stderr=log,
                 cwd=folder,
                 text=True,
+                env={**os.environ, "AWS_REGION": "us-east-1"},
             )
 
     def call(self, *words):

@@ -7,6 +7,28 @@ from unittest.mock import patch
 
 from tests.engines.jvm import FRUGAL, assert_loopback_only, built, jdbc_catalog
 
+_JAVA = """#!/bin/sh
+gate="$SPARK_CONF_DIR/gate"
+while [ -e "$gate" ]; do touch "$gate.reached"; sleep 0.2; done
+exec nice java "$@"
+"""
+
+
+class Gate:
+    """Within a `with` block, a Spark that starts from `folder`'s environment waits."""
+
+    def __init__(self, folder):
+        self._file = folder / "gate"
+
+    def reached(self):
+        return self._file.with_suffix(".reached").exists()
+
+    def __enter__(self):
+        self._file.touch()
+
+    def __exit__(self, *_):
+        self._file.unlink()
+
 
 def catalog_settings(lake):
     prefix = f"spark.sql.catalog.{lake.conn_id}"
@@ -36,7 +58,7 @@ def spark_environment(folder, lake):
     # Spark's launcher has no setting for a command to run the JVM under.
     java = folder / "jdk" / "bin" / "java"
     java.parent.mkdir(parents=True, exist_ok=True)
-    java.write_text('#!/bin/sh\nexec nice java "$@"\n')
+    java.write_text(_JAVA)
     java.chmod(0o755)
     return {
         "JAVA_HOME": str(java.parents[1]),

@@ -68,7 +68,7 @@ public class Driver {
       case "compact-iceberg" -> {
         var catalog = (FlinkCatalog) session.getCatalog(arguments.get(0)).orElseThrow();
         var table = catalog.catalog().loadTable(TableIdentifier.parse(arguments.get(1)));
-        Actions.forTable(new StreamExecutionEnvironment(client), table).rewriteDataFiles().maxParallelism(1).execute();
+        Actions.forTable(table).rewriteDataFiles().maxParallelism(1).execute();
       }
       default -> throw new IllegalArgumentException(command);
     }
@@ -79,11 +79,22 @@ public class Driver {
     cluster = new MiniCluster(new MiniClusterConfiguration.Builder()
         .setConfiguration(settings).setNumTaskManagers(1).setNumSlotsPerTaskManager(4 * Feed.PARTITIONS).build());
     cluster.start();
-    client = Configuration.fromMap(Map.of(
-        "execution.target", "remote",
-        "execution.attached", "true",
-        "rest.address", "127.0.0.1",
-        "rest.port", String.valueOf(cluster.getRestAddress().get().getPort())));
+    client = new Configuration(settings);
+    client.setString("execution.target", "remote");
+    client.setString("execution.attached", "true");
+    client.setString("rest.port", String.valueOf(cluster.getRestAddress().get().getPort()));
+    OurCluster.makeDefault();
+  }
+
+  /** Without this, each of Paimon's procedures would start a cluster of its own. */
+  static class OurCluster extends StreamExecutionEnvironment {
+    static void makeDefault() {
+      initializeContextEnvironment(given -> {
+        Configuration settings = new Configuration(given);
+        settings.addAll(client);
+        return new StreamExecutionEnvironment(settings);
+      });
+    }
   }
 
   static boolean running(JobID job) throws Exception {
