@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from airflow_watermark.core.digest import Digest
@@ -61,7 +60,7 @@ class Findings:
         return self.future is not None and self.evidence is None and not any(self.sources.values())
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Commit:
     """A commit that added rows. Reading them can be costly, so it happens on first use."""
 
@@ -70,14 +69,18 @@ class Commit:
     read: Callable[[], Findings]
     #: It also removed data files, so its rows may be old ones: it can hold a watermark, never raise it.
     rewrite: bool = False
+    _findings: Findings | None = field(default=None, init=False, repr=False)
 
     @property
     def committed_at(self) -> int:
         return self.position.committed_at
 
-    @cached_property
+    @property
     def findings(self) -> Findings:
-        return self.read()
+        # Not a cached_property: in Python 3.11 that would hold one lock, for all tables, while it reads.
+        if self._findings is None:
+            self._findings = self.read()
+        return self._findings
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,6 +88,12 @@ def parse_settings(properties: Mapping[str, str]) -> Settings:
     return settings
 
 
+def names_event_time_column(properties: Mapping[str, str]) -> bool:
+    """Whether the table has that setting, or a misspelling of it that ought to be reported."""
+    unknown = [key.lower() for key in properties if key not in _PARSERS]
+    return EVENT_TIME_COLUMN in properties or bool(get_close_matches(EVENT_TIME_COLUMN, unknown, cutoff=0.88))
+
+
 def missing_settings(properties: Mapping[str, str], supplied: Mapping[str, object]) -> dict[str, str]:
     """Those of a Dag's or a command's settings that the table lacks, as properties.
 

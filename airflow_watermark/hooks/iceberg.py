@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.sdk import BaseHook
@@ -199,4 +199,6 @@ class IcebergWatermarkHook(BaseHook):
         official.get_connection = lambda conn_id: connection
         secrets = {**extra, "password": connection.password, "host": connection.host}
         with translated(f"connection {self.iceberg_conn_id!r}", secrets):
-            return prepare(official.catalog)
+            # Python 3.11's cached_property has one lock for all hooks, which a hung catalog would keep.
+            opener = type(official).catalog
+            return prepare(opener.func(official) if isinstance(opener, cached_property) else official.catalog)

@@ -9,7 +9,6 @@ from pyiceberg import exceptions as iceberg
 from airflow_watermark.core.redaction import describe_error
 from airflow_watermark.exceptions import (
     ConfigurationError,
-    MalformedStateError,
     TableNotFoundError,
     UnavailableError,
     WatermarkError,
@@ -41,12 +40,10 @@ def translated(name: str, options: Mapping[str, object]) -> Iterator[None]:
     """
     try:
         yield
-    except (ConfigurationError, MalformedStateError) as error:
-        if str(error).startswith(f"{name}: "):
+    except WatermarkError as error:
+        if str(error).startswith((f"{name}: ", f"{name} does not exist")):
             raise
         raise type(error)(f"{name}: {error}") from None
-    except WatermarkError:
-        raise
     except Exception as error:
         raise _classify(name, error, describe_error(error, options)) from None
 

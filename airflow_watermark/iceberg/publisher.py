@@ -12,7 +12,12 @@ from airflow_watermark.core.decision import Decision, decide
 from airflow_watermark.core.evidence import Findings, combine
 from airflow_watermark.core.policies import Policy
 from airflow_watermark.core.results import CommitRange, PublishResult, SourceFigures
-from airflow_watermark.core.settings import EVENT_TIME_COLUMN, Settings, missing_settings
+from airflow_watermark.core.settings import (
+    EVENT_TIME_COLUMN,
+    Settings,
+    missing_settings,
+    names_event_time_column,
+)
 from airflow_watermark.core.status import State
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.iceberg import changes
@@ -54,7 +59,7 @@ class _Publisher:
         self._findings: dict[tuple[int, bool], Findings] = {}
 
     def plan(self, name: str, table: Table, now: int) -> changes.Plan:
-        if self._discovered and EVENT_TIME_COLUMN not in table.properties:
+        if self._discovered and not names_event_time_column(table.properties):
             unset = f"left alone, as {EVENT_TIME_COLUMN} is not set"
             return PublishResult(
                 table=name, advanced=False, watermark=None, state=State.HELD, reason=unset, skipped=True

@@ -11,8 +11,8 @@ from airflow_watermark.core.late import LateReport
 from airflow_watermark.core.tables import ref_id
 from airflow_watermark.core.times import show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError, LateDataError, MalformedStateError
-from airflow_watermark.hooks import _metrics, _openlineage
-from airflow_watermark.hooks._variables import get_variable, set_variable
+from airflow_watermark.hooks import _openlineage
+from airflow_watermark.hooks._stored import load_state, save_state
 from airflow_watermark.operators._base import IcebergOperator
 
 if TYPE_CHECKING:
@@ -70,11 +70,8 @@ class LateDataOperator(IcebergOperator):
         context["ti"].xcom_push("report", report.to_dict())
         if run_id not in runs:
             kept = [[run, *span] for run, span in runs.items()][1 - _RUNS_REMEMBERED :]
-            stored = json.dumps({"version": 1, "runs": [*kept, [run_id, since, report.cursor]]})
-            set_variable(
-                key, stored, f"How far {self.dag_id}.{self.task_id} has checked {report.table} for late rows."
-            )
-            _metrics.found_late(hook._ref(self.table), report)  # Not again for a run that is repeated.
+            description = f"How far {self.dag_id}.{self.task_id} has checked {report.table} for late rows."
+            save_state(key, {"runs": [*kept, [run_id, since, report.cursor]]}, description)
 
         if self.action == "reprocess":
             return [
@@ -98,17 +95,14 @@ class LateDataOperator(IcebergOperator):
 
     def _load_runs(self, key: str) -> dict[str, tuple[str | None, str | None]]:
         """The cursors that each recent run went from and to, oldest run first."""
-        text = get_variable(key)
+        stored = load_state(key) or {"runs": []}
         try:
-            stored = json.loads(text or '{"version": 1, "runs": []}')
-            if stored["version"] == 1:
-                return {run: (since, until) for run, since, until in stored["runs"]}
+            return {run: (since, until) for run, since, until in stored["runs"]}
         except (ValueError, TypeError, KeyError):
-            pass
-        raise MalformedStateError(
-            f"{self.table}: the Variable {key!r} holds {str(text)[:80]!r}, which this release cannot read. "
-            "Delete it to check all retained history again."
-        )
+            raise MalformedStateError(
+                f"{self.table}: Variable {key!r} holds {str(stored)[:80]}, which is not a list of runs. "
+                "Delete it to check all retained history again."
+            ) from None
 
     def _log_report(self, report: LateReport) -> None:
         for partition in report.partitions:

@@ -13,9 +13,10 @@ def racing(request, tmp_path):
     lake.catalog.close()
 
 
+@pytest.mark.timeout(900)
 def test_racing_publishers_never_lower_the_watermark(racing):
     values = race(*racing, publishes=500)
-    assert len(set(values)) >= 50
+    assert len(set(values)) >= 500
     assert decreases(values) == 0
 
 

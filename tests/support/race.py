@@ -10,92 +10,101 @@ from datetime import timedelta
 from itertools import pairwise
 
 from pyiceberg.catalog import load_catalog
-from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.exceptions import CommitFailedException, ValidationException
 
 from airflow_watermark.exceptions import UnavailableError
 from airflow_watermark.iceberg import publisher
 from tests.support.lake import at, rows
 
 KEY = "watermark.finalized-through"
-#: For the racing table: every metadata file stays in its log, and each commit can advance it.
+#: For the racing table: each commit can advance it, and its metadata stays small.
 PROPERTIES = {
     "watermark.event-time-column": "ts",
     "watermark.window-commits": "1",
     "watermark.granularity": "1min",
-    "write.metadata.previous-versions-max": "100000",
+    "write.metadata.previous-versions-max": "1",
     "commit.retry.min-wait-ms": "1",
-    "commit.retry.max-wait-ms": "20",
+    "commit.retry.max-wait-ms": "10",
 }
-_DEADLINE = 240
-
-
-class Dawdling:
-    """A catalog that pauses before each commit, so that publishers act on stale loads."""
-
-    def __init__(self, catalog, seed):
-        self.catalog, self.random, self.attempts = catalog, random.Random(seed), 0
-        commit = catalog.commit_table
-
-        def late_commit(*args):
-            self.attempts += 1
-            time.sleep(self.random.choice([0, 0, 0.02, 0.1, 0.3]))
-            return commit(*args)
-
-        catalog.commit_table = late_commit
+_STALLED_AFTER = 120
 
 
 def publish_fenced(catalog, name):
     with suppress(UnavailableError):
-        publisher.publish(catalog, name)
+        return publisher.publish(catalog, name).advanced
 
 
 def publish_unfenced(catalog, name):
     """The same decision, stored with plain set_properties."""
     table = catalog.load_table(name)
     result = publisher.publish(catalog, name, dry_run=True)
-    if result.advanced:
-        with suppress(CommitFailedException), table.transaction() as transaction:
-            transaction.set_properties({KEY: result.watermark.time.isoformat()})
+    with suppress(CommitFailedException):
+        if result.advanced:
+            table.transaction().set_properties({KEY: result.watermark.time.isoformat()}).commit_transaction()
+        return result.advanced
 
 
-def _publisher(catalog_name, options, name, publish, seed, count, stop):
-    catalog = load_catalog(catalog_name, **options)
-    dawdling = Dawdling(catalog, seed)
+def _publisher(catalog_name, options, name, publish, seed, appends, advances, stop):
+    catalog, chance = load_catalog(catalog_name, **options), random.Random(seed)
+    commit, seen = catalog.commit_table, 0
+
+    def dawdle_and_commit(*args):
+        # Some commits wait for the writer's next rows, so that they rest on a stale load on any machine.
+        if chance.random() < 0.4:
+            _wait(lambda: appends.value > seen + 1 or stop.is_set(), 0.5)
+        return commit(*args)
+
+    catalog.commit_table = dawdle_and_commit
     while not stop.is_set():
-        before = dawdling.attempts
-        publish(catalog, name)
-        if dawdling.attempts == before:
-            time.sleep(0.02)
-        else:
-            with count.get_lock():
-                count.value += 1
+        if _wait(lambda seen=seen: appends.value > seen, 0.2):
+            seen = appends.value
+            if publish(catalog, name):
+                with advances.get_lock():
+                    advances.value += 1
+
+
+def _wait(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return condition()
 
 
 def append_row(catalog, name, moment):
-    catalog.load_table(name).append(rows(moment))
+    """Now and then it also empties the table and expires snapshots, which keeps commits cheap."""
+    table = catalog.load_table(name)
+    if moment.minute % 20 == 0:
+        table.delete()
+        keep = {ref.snapshot_id for ref in table.refs().values()}
+        old = [s.snapshot_id for s in table.snapshots()[:-10] if s.snapshot_id not in keep]
+        table.maintenance.expire_snapshots().by_ids(old).commit()
+    table.append(rows(moment))
 
 
 def race(catalog_name, options, name, *, publishes, publish=publish_fenced, append=append_row, until=None):
-    """Race until `publishes` publishes have tried to commit. Returns the value in each metadata file."""
+    """Race until the watermark was stored `publishes` times. Returns the value in each metadata file."""
     context = multiprocessing.get_context("spawn")
-    count, stop = context.Value("i", 0), context.Event()
-    processes = [
-        context.Process(target=_publisher, args=(catalog_name, options, name, publish, seed, count, stop))
-        for seed in range(4)
-    ]
+    appends, advances, stop = context.Value("i", 0), context.Value("i", 0), context.Event()
+    arguments = [(catalog_name, options, name, publish, seed, appends, advances, stop) for seed in range(4)]
+    processes = [context.Process(target=_publisher, args=args) for args in arguments]
     catalog, moment = load_catalog(catalog_name, **options), at("00:00")
     for process in processes:
         process.start()
     try:
-        deadline = time.monotonic() + _DEADLINE
-        while count.value < publishes and not (until and until(history(catalog, name))):
-            assert time.monotonic() < deadline, f"only {count.value} publishes in {_DEADLINE} s"
+        progressed = time.monotonic()
+        while (before := advances.value) < publishes and not (until and until(history(catalog, name))):
+            assert time.monotonic() - progressed < _STALLED_AFTER, f"stuck at {before} publishes"
             assert all(process.is_alive() for process in processes), "a publisher crashed"
             moment += timedelta(minutes=1)
-            with suppress(CommitFailedException), warnings.catch_warnings(action="ignore"):
+            with (
+                suppress(CommitFailedException, ValidationException),
+                warnings.catch_warnings(action="ignore"),
+            ):
                 append(catalog, name, moment)
+                appends.value += 1
             # Leaves the publishers room, or most commits would be the writer's.
-            time.sleep(0.1 if count.value else 0.5)
+            if _wait(lambda before=before: advances.value > before, 0.3):
+                progressed = time.monotonic()
     finally:
         stop.set()
         for process in processes:
@@ -104,17 +113,22 @@ def race(catalog_name, options, name, *, publishes, publish=publish_fenced, appe
     return history(catalog, name)
 
 
-_values = {}
+_files = {}
 
 
 def history(catalog, name):
+    """Follows each metadata file to the one before it, back to the table's creation."""
     table = catalog.load_table(name)
-    paths = [entry.metadata_file for entry in table.metadata.metadata_log] + [table.metadata_location]
-    for path in paths:
-        if path not in _values:
+    path, values = table.metadata_location, []
+    while path:
+        if path not in _files:
             with table.io.new_input(path).open() as stream:
-                _values[path] = json.loads(stream.read())["properties"].get(KEY)
-    return [at(_values[path]) for path in paths if _values[path]]
+                data = json.loads(stream.read())
+            log = data.get("metadata-log")
+            _files[path] = data["properties"].get(KEY), log[-1]["metadata-file"] if log else None
+        value, path = _files[path]
+        values += [at(value)] if value else []
+    return values[::-1]
 
 
 def decreases(values):

@@ -17,11 +17,12 @@ class RestCatalog:
         #: Cleared to stage a hang.
         self.answering = threading.Event()
         self.answering.set()
-        self.clients, self.loads = 0, []
+        self.requests, self.clients, self.loads = 0, 0, []
         catalog = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
+                catalog.requests += 1
                 catalog.answering.wait(120)
                 status, body, etag = catalog._answer(urlsplit(self.path).path, self.headers)
                 data = b"" if status == 304 else json.dumps(body).encode()

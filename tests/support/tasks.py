@@ -26,8 +26,10 @@ def logged(thing):
     lines = []
     handler = logging.Handler()
     handler.emit = lambda record: lines.append(record.getMessage())
-    thing._log = logging.Logger("captured")
-    thing._log.addHandler(handler)
+    logger = logging.Logger("captured")
+    logger.addHandler(handler)
+    # Which of the two holds the logger depends on the class and on Airflow's version.
+    vars(thing).update(_log=logger, _cached_logger=logger)
     return lines
 
 

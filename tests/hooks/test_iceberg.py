@@ -1,0 +1,162 @@
+import json
+import traceback
+
+import pytest
+
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+from airflow_watermark.hooks import _clients, _retry
+from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.iceberg import reader
+from airflow_watermark.tables import IcebergTable
+from demo.processes import free_port
+from tests.support.iceberg import ORDERS, publish
+from tests.support.lake import at, clock
+
+pytestmark = pytest.mark.usefixtures("quick_retries")
+
+
+@pytest.mark.parametrize(
+    ("connection", "advice"),
+    [
+        (None, "Create it with type 'iceberg'"),
+        ({"conn_type": "postgres"}, "has type 'postgres'"),
+        ({"conn_type": "iceberg"}, "no catalog URI"),
+        ({"conn_type": "iceberg", "extra": {"type": "sequel"}}, "sequel"),
+        ({"conn_type": "iceberg", "extra": {"type": "sql", "uri": "nonsense"}}, "Check the connection"),
+        ({"conn_type": "iceberg", "extra": {"type": "hive", "uri": "thrift://127.0.0.1:1"}}, "pip install"),
+    ],
+)
+def test_a_wrong_connection_names_the_table_the_connection_and_the_fix(monkeypatch, connection, advice):
+    if connection:
+        monkeypatch.setenv("AIRFLOW_CONN_WRONG", json.dumps(connection))
+    hook = IcebergWatermarkHook("wrong")
+    for call in (hook.get_watermark, hook.publish_watermark):
+        with pytest.raises(ConfigurationError) as raised:
+            call(ORDERS)
+        assert all(part in str(raised.value) for part in (ORDERS, "'wrong'", advice))
+
+
+@pytest.mark.parametrize("table", ["orders", "lake.", "", None])
+def test_a_table_needs_its_namespace(hook, table):
+    with pytest.raises(ConfigurationError, match=r"database\.table"):
+        hook.get_watermark(table)
+
+
+def test_catalog_name_reaches_a_sql_catalog_through_another_connection(lake, monkeypatch):
+    lake.create()
+    publish(lake, "10:20")
+    monkeypatch.setenv("AIRFLOW_CONN_OTHER", *lake.environment.values())
+    assert "catalog 'other'" in IcebergWatermarkHook("other").get_status(ORDERS).reason
+    assert IcebergWatermarkHook("other", "iceberg_default").get_watermark(ORDERS).time == at("10:00")
+
+
+def test_passing_faults_are_retried(lake, rest, monkeypatch):
+    lake.create()
+    publish(lake, "10:20")
+    hook = IcebergWatermarkHook("rest")
+    hook.get_conn()
+    rest.status = 503
+    monkeypatch.setattr(_retry.log, "warning", lambda *_: setattr(rest, "status", None))
+    assert hook.get_watermark(ORDERS).time == at("10:00")
+
+
+@pytest.mark.parametrize("connected", [False, True])
+@pytest.mark.parametrize(("status", "kind"), [(503, UnavailableError), (403, ConfigurationError)])
+def test_errors_hold_no_credentials(lake, rest, connected, status, kind):
+    hook = IcebergWatermarkHook("rest")
+    if connected:
+        hook.get_conn()
+    rest.status = status
+    with pytest.raises(kind, match="staged") as raised:
+        hook.get_watermark(ORDERS)
+    assert rest.token not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_database_that_is_down_is_a_passing_fault(monkeypatch):
+    uri = f"postgresql+psycopg2://me:hunter22@127.0.0.1:{free_port()}/lake"
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_DOWN", json.dumps({"conn_type": "iceberg", "extra": {"type": "sql", "uri": uri}})
+    )
+    with pytest.raises(UnavailableError, match=ORDERS) as raised:
+        IcebergWatermarkHook("down").get_watermark(ORDERS)
+    assert "hunter22" not in str(raised.value)
+
+
+def test_the_client_is_reused_until_the_connection_changes(lake, rest, monkeypatch):
+    monkeypatch.setattr(_clients, "RECHECK_AFTER", 0)
+    lake.create()
+    hook = IcebergWatermarkHook("rest")
+    for _ in range(3):
+        hook.get_watermark(ORDERS)
+    assert rest.clients == 1
+
+    rest.token = "second-s3cret"
+    monkeypatch.setenv("AIRFLOW_CONN_REST", rest.connection)
+    hook.get_watermark(ORDERS)
+    assert rest.clients == 2
+
+
+@pytest.mark.parametrize(("conn_id", "etags"), [("iceberg_default", False), ("rest", True), ("rest", False)])
+def test_unchanged_metadata_is_not_parsed_again(lake, rest, monkeypatch, conn_id, etags):
+    rest.etags, parsed, status_of = etags, [], reader.status_of
+    monkeypatch.setattr(reader, "status_of", lambda *args: parsed.append(args) or status_of(*args))
+    lake.create()
+    publish(lake, "10:20")
+    table = IcebergWatermarkHook(conn_id)._reader(IcebergTable(ORDERS))
+
+    assert [table.read().watermark.time for _ in range(3)] == [at("10:00")] * 3
+    publish(lake, "11:20")
+    assert table.read().watermark.time == at("11:00")
+
+    assert len(parsed) == 2
+    assert rest.loads == ([] if conn_id != "rest" else [200, 304, 304, 200] if etags else [200] * 4)
+    lake.catalog.drop_table(ORDERS)
+    assert table.read().state == "missing"
+
+
+def test_an_error_is_not_forgotten_while_the_table_is_unchanged(lake, hook):
+    lake.create()
+    publish(lake, "10:20")
+    table = hook._reader(IcebergTable(ORDERS))
+    table.read()
+    lake.set(delay="soon")
+    for _ in range(2):
+        with pytest.raises(ConfigurationError, match="soon"):
+            table.read()
+
+
+def test_the_status_has_the_lag_and_the_publishers_last_reason(lake, hook, supervisor):
+    lake.create(source_column="shard")
+    with clock("10:21"):
+        assert hook.get_status(ORDERS).state == "publisher not running"
+        lake.append(("a", "10:20"), ("b", "10:20"))
+        hook.publish_watermark(ORDERS)
+    with clock("11:30"):
+        lake.append("11:29")
+        hook.publish_watermark(ORDERS)
+        status = hook.get_status(ORDERS)
+    assert (status.state, status.lag.total_seconds() // 60) == ("held", 90)
+    assert 'source "b" has sent nothing' in status.reason
+
+    with clock("15:00"):
+        status = hook.get_status(ORDERS)
+    assert (status.state, status.watermark.time) == ("publisher not running", at("10:00"))
+    assert "last ran at 2026-03-01 11:30" in status.reason
+
+
+def test_a_failing_publisher_shows_in_the_status_through_any_connection(lake, rest, hook, supervisor):
+    lake.create(event_time_column="tss")
+    with pytest.raises(ConfigurationError):
+        hook.publish_watermark(ORDERS)
+    status = IcebergWatermarkHook("rest").get_status(ORDERS)
+    assert status.state == "error"
+    assert "Did you mean 'ts'" in status.reason
+
+
+def test_publishing_from_outside_airflow_is_not_a_stopped_publisher(lake, hook, supervisor):
+    lake.create()
+    with clock("10:21"):
+        publish(lake, "10:20")
+        assert hook.get_status(ORDERS).state == "advancing"
+    with clock("12:00"):
+        assert hook.get_status(ORDERS).state == "publisher not running"

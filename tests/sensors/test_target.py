@@ -1,0 +1,64 @@
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pendulum
+import pytest
+from airflow import sdk
+
+from airflow_watermark.core.times import iso
+from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.sensors._target import find_target
+from tests.support.lake import at
+from tests.support.tasks import context
+
+
+def found(run, target_time=None, floor_target=None):
+    target, start = find_target(run, target_time, floor_target)
+    return start and iso(start)[5:16], iso(target)[5:16]
+
+
+def dag_in(zone, **arguments):
+    return sdk.DAG("consumer", start_date=pendulum.datetime(2026, 1, 1, tz=zone), **arguments)
+
+
+def test_an_interval_gives_its_end_and_one_of_no_length_that_instant():
+    assert found(context("11:00")) == ("03-01T10:00", "03-01T11:00")
+    assert found(context("11:00", timedelta(0))) == (None, "03-01T11:00")
+
+
+def test_a_run_without_an_interval_asks_for_a_target():
+    with pytest.raises(ConfigurationError, match="Pass target_time"):
+        found(context(None))
+
+
+@pytest.mark.parametrize("typed", ["2026-03-01 15:30", "2026-03-01T10:00Z", "2026-03-01T12:00:00+02:00"])
+def test_a_target_with_no_zone_is_in_the_dags(typed):
+    assert found(context(dag=dag_in("Asia/Kolkata")), typed) == (None, "03-01T10:00")
+
+
+def test_a_target_is_floored_only_when_asked_and_in_the_dags_zone():
+    run = context("11:17", timedelta(0), dag=dag_in("Asia/Kolkata"))
+    assert found(run) == (None, "03-01T11:17")
+    assert found(run, floor_target="1h") == (None, "03-01T10:30")
+
+
+def partitioned(timetable, key, date=None):
+    run = SimpleNamespace(partition_key=key, partition_date=date)
+    return context(None, dag=dag_in("UTC", schedule=timetable), dag_run=run)
+
+
+@pytest.mark.needs_airflow("3.2")
+@pytest.mark.parametrize("date", [None, at("2026-03-08T05:00")])
+def test_a_cron_partition_gives_its_end_across_a_clock_change(date):
+    timetable = sdk.CronPartitionTimetable("0 0 * * *", timezone="America/New_York", key_format="%Y%m%d")
+    assert found(partitioned(timetable, "20260308", date)) == ("03-08T05:00", "03-09T04:00")
+
+
+@pytest.mark.needs_airflow("3.3")
+def test_an_asset_partition_gives_its_end_when_its_mapper_says():
+    hourly = sdk.PartitionedAssetTimetable(
+        assets=sdk.Asset("a"), default_partition_mapper=sdk.StartOfHourMapper()
+    )
+    assert found(partitioned(hourly, "2026-03-01T10", at("10:00"))) == ("03-01T10:00", "03-01T11:00")
+    with pytest.raises(ConfigurationError, match="partition 'eu' ends"):
+        found(partitioned(sdk.PartitionedAssetTimetable(assets=sdk.Asset("a")), "eu"))

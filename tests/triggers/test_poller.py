@@ -1,0 +1,202 @@
+import asyncio
+import threading
+from datetime import UTC, datetime, timedelta, timezone
+
+import pytest
+
+from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.iceberg.reader import IcebergReader
+from airflow_watermark.triggers import _lanes, _poller
+from airflow_watermark.triggers.iceberg import IcebergWatermarkTrigger
+from airflow_watermark.triggers.paimon import PaimonWatermarkTrigger
+from tests.support.iceberg import ORDERS, publish
+from tests.support.lake import Lake, at
+from tests.support.tasks import fire, logged, revived, until
+
+pytestmark = pytest.mark.usefixtures("supervisor")
+
+
+def trigger(time="11:00", table=ORDERS, poll_interval=0, **arguments):
+    return IcebergWatermarkTrigger(
+        table=table, target_time=at(time), poll_interval=poll_interval, **arguments
+    )
+
+
+def start(*triggers):
+    return [asyncio.create_task(fire(one)) for one in triggers]
+
+
+async def rounds(count):
+    goals = {poll: poll.finished + count for poll in _poller._polls.values()}
+    await until(lambda: all(poll.finished >= goal for poll, goal in goals.items()))
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The thread of each read."""
+    threads, read = [], IcebergReader.read
+    monkeypatch.setattr(
+        IcebergReader, "read", lambda self: threads.append(threading.get_ident()) or read(self)
+    )
+    return threads
+
+
+@pytest.mark.parametrize("kind", [IcebergWatermarkTrigger, PaimonWatermarkTrigger])
+def test_only_strings_and_numbers_are_serialized(kind):
+    target = datetime(2026, 3, 1, 13, tzinfo=timezone(timedelta(hours=2)))
+    original = kind(table=ORDERS, target_time=target, poll_interval=timedelta(minutes=1))
+    assert revived(original).serialize() == original.serialize()
+    assert original.serialize()[1]["target_time"] == "2026-03-01T11:00:00Z"
+    with pytest.raises(ConfigurationError, match="poll_interval"):
+        kind(table=ORDERS, target_time=datetime.now(UTC), poll_interval="often")
+
+
+def test_waiters_share_one_read_off_the_loop_and_only_the_passed_wake(lake, reads):
+    lake.create()
+    publish(lake, "10:20")
+
+    async def scenario():
+        triggers = [trigger(time) for time in ("11:00", "12:00") for _ in range(150)]
+        logs = [logged(one) for one in triggers]
+        waiting = start(*triggers)
+        await until(lambda: all(logs))
+        await rounds(3)
+        (poll,) = _poller._polls.values()
+        assert len(reads) <= poll.started
+        assert {len(lines) for lines in logs} == {1}
+
+        publish(lake, "11:20")
+        assert {event["watermark"] for event in await asyncio.gather(*waiting[:150])} == {
+            "2026-03-01T11:00:00Z"
+        }
+        await until(lambda: all(len(lines) == 2 for lines in logs[150:]))
+        assert not any(task.done() for task in waiting[150:])
+
+        for task in waiting:
+            task.cancel()
+        await asyncio.wait([*waiting, poll.task])
+        assert (_poller._polls, _poller._lanes) == ({}, {})
+        await until(lambda: len(asyncio.all_tasks()) == 1)
+
+    asyncio.run(scenario())
+    assert threading.get_ident() not in reads
+
+
+def test_a_new_waiter_is_never_released_by_an_older_read(lake, hook, monkeypatch):
+    monkeypatch.setattr(_poller, "_SOON", 0.01)
+    lake.create()
+    publish(lake, "11:20")
+
+    async def scenario():
+        first, second = trigger("13:00", poll_interval=3600), trigger("11:00", poll_interval=3600)
+        first_lines, second_lines = logged(first), logged(second)
+        waiting = start(first)
+        await until(lambda: first_lines)
+        # Without waiting out the hour.
+        assert (await fire(trigger("11:00", poll_interval=3600)))["status"] == "ready"
+
+        hook.reset_watermark(ORDERS, "2026-03-01T09:00Z")
+        waiting += start(second)
+        await until(lambda: second_lines)
+        assert "09:00" in second_lines[0]
+        assert not any(task.done() for task in waiting)
+
+    asyncio.run(scenario())
+
+
+def test_the_shortest_interval_applies(lake):
+    lake.create()
+
+    async def scenario():
+        slow = trigger(poll_interval=3600)
+        lines, waiting = logged(slow), start(slow)
+        await until(lambda: lines)
+        quick = start(trigger("15:00"))
+        publish(lake, "11:20")
+        assert (await waiting[0])["status"] == "ready"
+        assert not quick[0].done()
+
+    asyncio.run(scenario())
+
+
+def test_connections_never_share_results(lake, tmp_path, monkeypatch):
+    other = Lake(tmp_path / "other", "other")
+    monkeypatch.setenv(*next(iter(other.environment.items())))
+    for one, time in ((lake, "11:20"), (other, "10:20")):
+        one.create()
+        publish(one, time)
+
+    async def scenario():
+        behind, ahead = start(trigger(iceberg_conn_id="other"), trigger())
+        assert (await ahead)["status"] == "ready"
+        await rounds(2)
+        assert not behind.done()
+
+    asyncio.run(scenario())
+
+
+def test_a_hung_catalog_holds_up_only_its_own_waiters_and_recovers(lake, rest, monkeypatch):
+    lake.create()
+    publish(lake, "11:20")
+    rest.answering.clear()
+
+    async def scenario():
+        hung = start(*(trigger(table=f"lake.t{n}", iceberg_conn_id="rest") for n in range(40)))
+        await until(lambda: rest.requests)
+        assert (await fire(trigger()))["status"] == "ready"
+        assert not any(task.done() for task in hung)
+        assert sum(thread.name == "watermark-read" for thread in threading.enumerate()) <= 2 * _lanes._THREADS
+        for task in hung:
+            task.cancel()
+        await asyncio.wait(hung)
+
+        monkeypatch.setattr(_lanes, "READ_TIMEOUT", 0.05)
+        stuck = trigger(iceberg_conn_id="rest")
+        lines, (waiting,) = logged(stuck), start(stuck)
+        await until(lambda: lines)
+        assert "no answer within" in lines[0]
+        monkeypatch.setattr(_lanes, "READ_TIMEOUT", 60)
+        rest.answering.set()
+        assert (await waiting)["status"] == "ready"
+
+    asyncio.run(scenario())
+
+
+def test_rotated_credentials_are_picked_up_without_failing_anyone(lake, rest, monkeypatch):
+    lake.create()
+
+    async def scenario():
+        one = trigger(iceberg_conn_id="rest")
+        lines, (waiting,) = logged(one), start(one)
+        await until(lambda: lines)
+        rest.token = "second-s3cret"
+        monkeypatch.setenv("AIRFLOW_CONN_REST", rest.connection)
+        publish(lake, "11:20")
+        assert (await waiting)["status"] == "ready"
+        assert "s3cret" not in str([lines, one.serialize()])
+
+    asyncio.run(scenario())
+
+
+def test_faults_back_off_and_a_good_read_ends_that(lake, rest):
+    async def scenario():
+        rest.status = 503
+        waiting = start(trigger(iceberg_conn_id="rest", poll_interval=0.05))
+        await until(lambda: _poller._polls)
+        (poll,) = _poller._polls.values()
+        await until(lambda: poll.finished >= 4)
+        assert poll._pause() == 0.4
+        rest.status = None
+        await until(lambda: poll.reading.status.state == "missing")
+        assert poll._pause() == 0.05
+        assert not waiting[0].done()
+
+    asyncio.run(scenario())
+
+
+def test_lasting_faults_are_events_not_exceptions(lake):
+    lake.create(valid_from="2026-03-02")
+    event = asyncio.run(fire(trigger()))
+    assert (event["status"], event["error"]) == ("error", "ConfigurationError")
+    event = asyncio.run(fire(trigger(iceberg_conn_id="nowhere")))
+    assert "'nowhere'" in event["message"]
