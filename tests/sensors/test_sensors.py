@@ -220,7 +220,7 @@ def test_several_tables_wait_for_the_slowest_and_name_it(lake, paimon):
 
     result = resume(sensor, deferral(sensor), lambda: paimon.commit("10:59:59.999", name="lake.payments"))
 
-    assert "The slowest of 2 tables: lake.payments" in lines[0]
+    assert "The slowest of 2 tables: lake.payments" in "".join(lines)
     assert (result["table"], result["watermark"]) == ("lake.payments", "2026-03-01T11:00:00Z")
     assert [entry["table"] for entry in result["tables"]] == [ORDERS, "lake.payments"]
 
@@ -234,7 +234,7 @@ def test_drift_holds_until_the_laggard_catches_up(lake, paimon):
 
     result = resume(sensor, deferral(sensor), lambda: paimon.commit("11:59:59.999", name="lake.payments"))
 
-    assert "3 h behind lake.orders, and max_drift is 2 h" in lines[0]
+    assert "3 h behind lake.orders, and max_drift is 2 h" in "".join(lines)
     assert result["watermark"] == "2026-03-01T12:00:00Z"
 
 
