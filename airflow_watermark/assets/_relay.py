@@ -14,10 +14,12 @@ from airflow_watermark.core.boundaries import Boundaries
 from airflow_watermark.core.partitions import Partitioning
 from airflow_watermark.core.readiness import time_of
 from airflow_watermark.core.status import Status
+from airflow_watermark.core.tables import TableRef
 from airflow_watermark.core.times import iso, show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.hooks._readers import ExplainedReader, hook_for
 from airflow_watermark.hooks._retry import with_retries
+from airflow_watermark.ui._link import WatermarkLink
 
 if TYPE_CHECKING:
     from airflow.sdk import DAG, Context
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 class PartitionRelayOperator(BaseOperator):
     """Safe to kill and to repeat: a run's id follows from its partition, and the cursor moves after it."""
+
+    operator_extra_links = (WatermarkLink(),)
 
     def __init__(
         self, *, consumer: DAG, partitioning: Partitioning, max_queued_runs: int, **kwargs: Any
@@ -36,6 +40,9 @@ class PartitionRelayOperator(BaseOperator):
         self._latest = to_millis(consumer.end_date) if consumer.end_date else None
         self._partitioning = partitioning
         self._max_queued_runs = max_queued_runs
+
+    def _refs(self) -> list[TableRef]:
+        return [self._partitioning.ref]
 
     def execute(self, context: Context) -> list[str]:
         stored = load_cursor(self._consumer)

@@ -18,6 +18,18 @@ T = TypeVar("T")
 RECHECK_AFTER = 30.0
 
 
+def _look_up(conn_id: str) -> Any:
+    try:
+        return BaseHook.get_connection(conn_id)
+    except ImportError:
+        # Outside a task, Airflow 3.1.0's SDK looks for a supervisor, and never in the database.
+        from airflow.secrets.metastore import MetastoreBackend
+
+        if (stored := MetastoreBackend().get_connection(conn_id)) is None:
+            raise LookupError("it is not defined") from None
+        return stored
+
+
 class ConnectionClient(Generic[T]):
     """Builds a client from an Airflow connection on first use, and again when the connection changes."""
 
@@ -59,7 +71,7 @@ class ConnectionClient(Generic[T]):
 
     def _connection(self) -> Any:
         try:
-            connection = BaseHook.get_connection(self._conn_id)
+            connection = _look_up(self._conn_id)
         except Exception as error:
             raise ConfigurationError(
                 f"Connection {self._conn_id!r} could not be read ({describe_error(error)}). Create it with "
