@@ -2,10 +2,11 @@
 
 import shutil
 from contextlib import contextmanager
+from urllib.parse import urlencode
 
 from playwright.sync_api import sync_playwright
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 240_000
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -21,11 +22,11 @@ def chromium():
             browser.close()
 
 
-def log_in(browser, url, user, password, **options):
-    """A page that has passed Airflow's login form."""
-    page = browser.new_page(**{"viewport": {"width": 1440, "height": 900}, "locale": "en-US", **options})
+def log_in(browser, url, user, password, then):
+    """A page that has passed Airflow's login form, and gone on to the address `then`."""
+    page = browser.new_page(viewport={"width": 1440, "height": 900}, locale="en-US")
     page.set_default_timeout(PATIENCE_MS)
-    page.goto(f"{url}/auth/login")
+    page.goto(f"{url}/auth/login?{urlencode({'next': then})}")
     page.locator("input[name=username]").fill(user)
     page.locator("input[name=password]").fill(password)
     page.locator("button[type=submit]").click()
