@@ -155,6 +155,10 @@ class WatermarkSensor(BaseSensorOperator):
                 raise WatermarkError(
                     f"The trigger failed before the timeout: {details.get('error')}\n{trace}"
                 )
+            if self.soft_fail or self.never_fail:
+                # Airflow 3.1 would fail a sensor that timed out while deferred, whatever these say.
+                option = "soft_fail" if self.soft_fail else "never_fail"
+                raise AirflowSkipException(f"Skipping, as {option} is set: {details.get('error')}")
         return super().resume_execution(next_method, next_kwargs, context)
 
     def get_openlineage_facets_on_start(self) -> Any:
