@@ -45,7 +45,8 @@ class Replay:
             if self._tick():
                 committed = self._now
         self._say("The last of the day's rows is in. Reading the results.")
-        return [self._result(start) for start in self._hours]
+        final = self._writer.event_times()
+        return [self._result(start, final) for start in self._hours]
 
     def leave_a_run_waiting(self) -> None:
         """Start the run of the hour in which the replay ended, so that there is a deferred one to see."""
@@ -100,7 +101,7 @@ class Replay:
             logs = [line for task in failed for line in self._airflow.task_log(dag_id, run_id, task)]
             raise DemoError("\n".join([f"{dag_id} failed in run {run_id}:", *logs]))
 
-    def _result(self, start: datetime) -> Hour:
+    def _result(self, start: datetime, final: Sequence[datetime]) -> Hour:
         end, run_id = start + HOUR, self._runs[start]
         self._expect_success(CONSUMER, run_id)
         ready = self._airflow.api.xcom(CONSUMER, run_id, "wait")
@@ -109,7 +110,7 @@ class Replay:
             start,
             watermark=Reading(released - end, self._airflow.api.xcom(CONSUMER, run_id, "count_flights")),
             fixed=Reading(FIXED_DELAY, self._writer.count(start, end, as_of=end + FIXED_DELAY)),
-            rows=self._writer.count(start, end),
+            rows=sum(start <= time < end for time in final),
             in_outage=start < self._writer.outage[1] and end > self._writer.outage[0],
         )
 

@@ -53,9 +53,13 @@ class Writer:
             self.commits[self._table.snapshots()[-1].snapshot_id] = now
         return len(rows)
 
-    def count(self, start: datetime, end: datetime, as_of: datetime | None = None) -> int:
-        """Read the rows of `[start, end)` from the table, as it was at a time of the data's or as it is."""
-        snapshots = [id_ for id_, time in self.commits.items() if as_of is None or time <= as_of]
+    def event_times(self) -> list[datetime]:
+        """Read every row's event time from the table."""
+        return list(self._table.scan().to_arrow()["scheduled_at"].to_pylist())
+
+    def count(self, start: datetime, end: datetime, as_of: datetime) -> int:
+        """Read the rows of `[start, end)` from the table, as it stood at a time of the data's."""
+        snapshots = [id_ for id_, time in self.commits.items() if time <= as_of]
         if not snapshots:
             return 0
         within = f"scheduled_at >= '{start.isoformat()}' AND scheduled_at < '{end.isoformat()}'"
