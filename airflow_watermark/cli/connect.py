@@ -10,6 +10,7 @@ import argparse
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -148,6 +149,8 @@ class Lake:
 
     def list_tables(self, namespace: str | None) -> list[str]:
         """The Iceberg tables of a namespace, or of every one."""
+        from pyiceberg.exceptions import BadRequestError, NoSuchNamespaceError
+
         from airflow_watermark.iceberg.catalogs import list_tables
         from airflow_watermark.iceberg.faults import translated
 
@@ -157,7 +160,8 @@ class Lake:
             with translated(f"catalog {catalog.name!r}", catalog.properties):
                 found = list(catalog.list_namespaces())
                 for parent in found:  # It grows as nested ones turn up.
-                    found += [child for child in catalog.list_namespaces(parent) if child not in found]
+                    with suppress(BadRequestError, NoSuchNamespaceError):  # Some catalogs have one level.
+                        found += [child for child in catalog.list_namespaces(parent) if child not in found]
             return [".".join(parts) for parts in found]
 
         if namespace is not None and not namespace.strip():

@@ -55,7 +55,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _show(lake: Lake, change: PublishResult, say: Callable[..., None]) -> None:
     status, new = diagnosis.read(lake, change.table), values.show_watermark(change.watermark)
-    distrusted = f" (not trusted: {status.state.value})" if change.previous and not status.watermark else ""
+    faulty = status.watermark is None and status.state in (State.ROLLED_BACK, State.ERROR)
+    distrusted = f" (not trusted: {status.state.value})" if faulty else ""
     say(f"Reset {change.table}", style="bold")
     say(f"  from  {values.show_watermark(change.previous)}{distrusted}")
     say(f"  to    {new}")

@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from airflow_watermark.cli import diagnosis, output, values
@@ -16,6 +17,9 @@ from airflow_watermark.core.times import parse_duration
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
 from airflow_watermark.hooks._records import load_record
 from airflow_watermark.hooks._retry import with_retries
+
+#: Enough to hide a remote catalog's latency.
+_THREADS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,12 +42,12 @@ def run(args: argparse.Namespace) -> int:
     if args.tables and args.namespace is not None:
         raise ConfigurationError("Both tables and --namespace were given. Keep one.")
     if args.tables:
-        found = [diagnosis.read(lake, table) for table in dict.fromkeys(map(str.strip, args.tables))]
+        names = dict.fromkeys(map(str.strip, args.tables))
+        statuses = [diagnosis.completed(lake, diagnosis.read(lake, name)) for name in names]
     elif lake.format == "paimon" or args.read_from:
         raise ConfigurationError("No table was given. Name one, as in: status lake.orders")
     else:
-        found = list(_discover(lake, args.namespace))
-    statuses = [diagnosis.completed(lake, status) for status in found]
+        statuses = list(_discover(lake, args.namespace))
     statuses.sort(key=lambda status: (list(State).index(status.state), -(lag_of(status) or 0) // 60_000))
 
     if args.json:
@@ -67,10 +71,10 @@ def run(args: argparse.Namespace) -> int:
         command = values.show_command("init", "TABLE", "--event-time-column", "COLUMN", *lake.flags)
         output.note("No table here has a watermark.* property. Set one up with: ", command)
     # No table at all must not pass a check either.
-    behind = max_lag is not None and (not statuses or any(breach(status, max_lag) for status in statuses))
-    if behind and max_lag is not None:
-        for why in filter(None, (breach(status, max_lag) for status in statuses)):
-            output.note(why)
+    breaches = [] if max_lag is None else [why for s in statuses if (why := breach(s, max_lag))]
+    behind = breaches or (max_lag is not None and not statuses)
+    for why in breaches:
+        output.note(why)
     return max([Exit.NO if behind else Exit.OK, *map(diagnosis.exit_for, statuses)])
 
 
@@ -86,15 +90,20 @@ def _discover(lake: Lake, namespace: str | None) -> Iterator[Status]:
                 return None
             return status_of(name, TableView(metadata), time.time_ns() // 10**6)
 
-    lake.ref("any.table")  # Refuses options that are for the other format.
-    for name in lake.list_tables(namespace):
+    def look(name: str) -> Status | None:
         try:
             status = with_retries(partial(load, name))
         except TableNotFoundError:
-            continue  # Dropped since the listing.
+            return None  # Dropped since the listing.
         except WatermarkError as error:
-            status = fault_status(name, error)
-        if status and status.publisher_key and lake.conn_id:
-            status = explained(status, load_record(status.publisher_key))
-        if status:
-            yield status
+            return fault_status(name, error)
+        return status and diagnosis.completed(lake, status)
+
+    lake.ref("any.table")  # Refuses options that are for the other format.
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        for status in filter(None, pool.map(look, lake.list_tables(namespace))):
+            key = status.publisher_key if lake.conn_id else None
+            yield explained(status, load_record(key)) if key else status
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
