@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from statistics import fmean
 
 from airflow_watermark.cli import _backtest_chart as chart
 from airflow_watermark.cli.output import print_table, say
 from airflow_watermark.core.backtest.candidates import FixedDelay, Rule
-from airflow_watermark.core.backtest.releases import Sweep
+from airflow_watermark.core.backtest.releases import Sweep, release_times, replay
 from airflow_watermark.core.backtest.scores import Goal, Partitions, Score
 from airflow_watermark.core.backtest.search import Report, backtest
 from airflow_watermark.core.backtest.trace import Trace
@@ -57,7 +58,17 @@ def measure(title: str, trace: Trace, goal: Goal) -> Measured:
     say(f"{title}: {len(partitions):,} hours, {fixed.rows:,} rows", style="bold")
     headers = ["", "Late rows", "Worst hour", "Mean wait", "p95 wait", "Held", "Settings"]
     print_table(headers, ([name, *_cells(score), rule] for name, rule, score in rows), right=headers[1:-1])
+    if not all(to_come[0] for to_come in partitions.to_come):
+        assert isinstance(chosen.rule, Rule)
+        say(f"Recommended, on hours that have rows: {_busy_wait(trace, partitions, chosen.rule):.1f} min")
     return Measured(report, chosen.whole, fixed, last_row)
+
+
+def _busy_wait(trace: Trace, partitions: Partitions, rule: Rule) -> float:
+    """An idle timeout releases empty hours quickly, which could flatter the mean."""
+    times = release_times(replay(trace, rule.applied_to(trace.settings)), partitions.ends)
+    hours = zip(times, partitions.ends, partitions.to_come, strict=False)
+    return fmean(time - end for time, end, to_come in hours if to_come[0]) / MINUTE
 
 
 def _cells(score: Score) -> list[object]:

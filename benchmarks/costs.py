@@ -12,6 +12,7 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -72,7 +73,7 @@ def stamping(folder: Path) -> Iterator[Target]:
     rows = _rows(10**6, _START, columns=10)
     for name, settings in (("", {}), (", 8 sources", {"source-column": "shard"})):
         table = _create(folder, f"stamp{len(settings)}", rows.schema, settings)
-        stamp, append = _medians(lambda t=table: stamp_rows(t, rows), lambda t=table: t.append(rows))
+        stamp, append = _medians(partial(stamp_rows, table, rows), partial(table.append, rows))
         say(f"Stamp{name}: {stamp * 1000:.0f} ms, append {append * 1000:.0f} ms")
         yield Target(f"Stamp / append of 1M rows{name}", stamp / append, 0.1)
 
@@ -87,7 +88,9 @@ def _publishing(folder: Path, snapshots: int) -> Target:
     table = _create(folder, f"publish{snapshots}", _rows(1, _START).schema, {})
     table.append(_rows(100, _START))
     _lengthen(table, snapshots)
-    catalog, name, ours, plain = table.catalog, ".".join(table.name()), [], []
+    catalog, name = table.catalog, ".".join(table.name())
+    ours: list[float] = []
+    plain: list[float] = []
 
     def advance() -> None:
         assert publish(catalog, name).advanced
@@ -160,7 +163,7 @@ def _peak_memory(folder: Path, name: str) -> int:
 
 def _rows(count: int, at: int, columns: int = 2) -> pa.Table:
     rng = np.random.default_rng(0)
-    makers = {
+    makers: dict[str, Callable[[], object]] = {
         "ts": lambda: pa.array(_event_times(rng, count, at) * 1000, pa.timestamp("us", "UTC")),
         "shard": lambda: pa.array([f"shard-{n}" for n in range(8)]).take(rng.integers(8, size=count)),
         "id": lambda: np.arange(count),

@@ -78,15 +78,15 @@ class _Axes:
 
 def _series(report: Report) -> Iterator[_Series]:
     """Later ones are drawn over earlier ones."""
-    yield _Series("Other settings", report.tried, ".", "#999999", 3)
+    yield _Series("Others", report.tried, ".", "#999999", 3)
     for curve in report.curves:
         rule = curve[0].rule
         if not isinstance(rule, Rule):
             yield _Series("Fixed delays", curve, "x", "#d55e00")
         elif rule.idle_timeout is None and report.without_idle:
-            yield _Series("Best without idle, by delay", curve, "+", "#009e73")
+            yield _Series("Without idle", curve, "+", "#009e73")
         else:
-            yield _Series("Best rule, by delay", curve, "o", "#0072b2")
+            yield _Series("Best rule", curve, "o", "#0072b2")
     if report.defaults:
         yield _Series("Defaults", [report.defaults], "D", "#cc79a7", 6)
     if report.chosen:
@@ -155,7 +155,7 @@ def svg(report: Report, title: str) -> str:
         else:
             chart.add_dots(points, name=series.name, fill_color=series.colour, radius=series.radius)
     out = _Kept()
-    chart.to_svg(out, 900, 540)
+    chart.to_svg(out, 1100, 560)
     return out.getvalue().replace('font-family="Monaco"', 'font-family="monospace"')
 
 

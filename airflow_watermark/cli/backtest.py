@@ -14,7 +14,7 @@ from rich.progress import Progress
 from airflow_watermark.cli import _backtest_chart, _backtest_report, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.backtest.candidates import Rule
+from airflow_watermark.core.backtest.candidates import SOURCE_COLUMN, SOURCE_LISTS, Rule
 from airflow_watermark.core.backtest.caveats import NO_HISTORY
 from airflow_watermark.core.backtest.scores import Goal
 from airflow_watermark.core.backtest.search import Report, Verdict, backtest
@@ -32,7 +32,6 @@ _OVERRIDES = {
     "timezone": "ZONE",
     "source-column": "COLUMN",
 }
-_SOURCE_KEYS = (PREFIX + "source-column", PREFIX + "expected-sources")
 _LOG_EVERY_SECONDS = 10
 
 
@@ -65,8 +64,11 @@ def run(args: argparse.Namespace) -> int:
     if args.chart and (args.chart.suffix.lower() != ".svg" or not args.chart.parent.is_dir()):
         raise ConfigurationError(f"--chart {str(args.chart)!r} is not an .svg file in a folder that exists.")
     given = as_properties({key: vars(args)[PREFIX + key] for key in _OVERRIDES})
-    for key in (key for key, value in given.items() if not value.strip()):
-        raise ConfigurationError(f"--{key.removeprefix(PREFIX)} is empty. Give it a value, or leave it out.")
+    for key, value in given.items():
+        if not value.strip():
+            raise ConfigurationError(
+                f"--{key.removeprefix(PREFIX)} is empty. Give it a value, or leave it out."
+            )
 
     catalog = lake.connect()
     with _progress("Reading commits") as reading:
@@ -127,8 +129,9 @@ def _changes(
     rule = report.chosen.rule if report.chosen and report.verdict is Verdict.CONFIRMED else None
     if not isinstance(rule, Rule):
         return {}, []
-    wanted = {key: value for key, value in given.items() if key not in _SOURCE_KEYS} | rule.properties()
-    return wanted, [key for key in _SOURCE_KEYS if key in properties and not rule.source_column]
+    wanted = {key: value for key, value in given.items() if key != SOURCE_COLUMN} | rule.properties()
+    stale = () if rule.source_column == properties.get(SOURCE_COLUMN) else (SOURCE_COLUMN, *SOURCE_LISTS)
+    return wanted, [key for key in stale if key in properties and key not in wanted]
 
 
 def _save_chart(path: Path, report: Report, name: str) -> None:

@@ -12,10 +12,12 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 
 from airflow_watermark.core import state
+from airflow_watermark.core.backtest.candidates import SOURCE_COLUMN, SOURCE_LISTS
 from airflow_watermark.core.backtest.trace import Landing, Trace
 from airflow_watermark.core.settings import Settings, as_properties
 from airflow_watermark.core.tables import check_table_name
-from airflow_watermark.core.times import FUTURE_TOLERANCE, MINUTE
+from airflow_watermark.core.times import FUTURE_TOLERANCE, MINUTE, show_duration
+from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.iceberg.columns import Columns, find_columns
 from airflow_watermark.iceberg.evidence import added_files
 from airflow_watermark.iceberg.faults import translated
@@ -26,6 +28,7 @@ from airflow_watermark.iceberg.view import TableView
 
 #: Most of the time goes in waiting for storage.
 _READERS = 4
+_MOST_RUNS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,16 @@ def read_history(
     name = check_table_name(table)
     with translated(name, catalog.properties):
         loaded = catalog.load_table(name)
-        view = TableView(loaded.metadata, as_properties(settings or {}))
+        given = as_properties(settings or {})
+        if given.get(SOURCE_COLUMN) not in (None, loaded.properties.get(SOURCE_COLUMN)):
+            given |= dict.fromkeys(SOURCE_LISTS, "")  # They name values of another column.
+        view = TableView(loaded.metadata, given)
         columns = find_columns(loaded.metadata, view.settings, state.read_columns(view.properties))
         commits = list(view.lineage.with_rows())[::-1]
         if commits and last is not None:
             since = commits[-1][0].timestamp_ms - last
             commits = commits[next(n for n, (s, _) in enumerate(commits) if s.timestamp_ms >= since) :]
+        _check_length([snapshot.timestamp_ms for snapshot, _ in commits], interval)
         landings = []
         pool = ThreadPoolExecutor(_READERS)
         try:
@@ -67,6 +74,14 @@ def read_history(
         finally:
             pool.shutdown(cancel_futures=True)
     return Recording(Trace(landings, view.settings, interval) if landings else None, view.properties)
+
+
+def _check_length(times: list[int], interval: int) -> None:
+    if times and (span := max(times) - times[0]) / interval > _MOST_RUNS:
+        raise ConfigurationError(
+            f"Its history spans {show_duration(span)}, which is over {_MOST_RUNS:,} runs of the publisher. "
+            "Pass --last, or a longer --publish-every."
+        )
 
 
 def _read(table: Table, settings: Settings, columns: Columns, commit: tuple[Snapshot, bool]) -> Landing:

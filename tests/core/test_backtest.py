@@ -156,6 +156,14 @@ def test_the_later_part_does_not_sway_the_choice_and_can_refuse_it():
     assert "No recommendation" in conclusion(history, report)
 
 
+def test_delay_that_costs_no_wait_is_taken():
+    report = backtest(stream(48, lambda s, m: m + 3), Goal(0.001))
+    tuned = {replace(r.rule, delay=0): r.rule.delay for r in report.tried}
+    assert tuned[Rule("min", 1)] == 0  # The next row is on the boundary, so any delay costs a commit.
+    late = trace([landing(m, [("a", m - 1)]) for m in range(0, 2880, 5)])
+    assert backtest(late, Goal(0.001)).chosen.rule == Rule("min", 1, delay=4 * MINUTE)
+
+
 def test_an_idle_timeout_is_chosen_for_quiet_nights_with_a_warning_and_an_alternative():
     history = stream(72, lambda s, m: m if m % 1440 < 900 else None)
     report = backtest(history, Goal(0.001))

@@ -105,6 +105,21 @@ def test_settings_can_be_overridden_and_the_history_limited(lake):
     assert seen == [(1, 2), (2, 2)]
 
 
+def test_another_source_column_drops_the_lists_of_sources(lake):
+    lake.create(source_column="shard", expected_sources="a,b")
+    lake.append("10:00")
+    assert read(lake, settings={"source_column": "shard"}).settings.expected_sources == {"a", "b"}
+    assert not read(lake, settings={"source_column": "id"}).settings.expected_sources
+
+
+def test_a_history_of_decades_is_refused_before_it_is_read(lake):
+    lake.create()
+    for committed in ("1980-01-01T00:00", "10:00"):
+        lake.append(committed, committed=committed)
+    with pytest.raises(ConfigurationError, match="Pass --last"):
+        read(lake)
+
+
 def test_an_empty_table_has_no_trace_and_a_missing_one_is_an_error(lake):
     with pytest.raises(TableNotFoundError):
         read(lake)

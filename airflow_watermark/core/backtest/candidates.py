@@ -8,6 +8,10 @@ from airflow_watermark.core.backtest.trace import Trace
 from airflow_watermark.core.settings import PREFIX, Settings
 from airflow_watermark.core.times import DAY, HOUR, MINUTE, SECOND
 
+SOURCE_COLUMN = PREFIX + "source-column"
+#: Settings that name values of the source column, and mean nothing under another.
+SOURCE_LISTS = (PREFIX + "expected-sources", PREFIX + "retired-sources")
+
 _TIMEOUTS = (10 * MINUTE, 20 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 6 * HOUR)
 _DELAYS = (
     *range(0, 15 * MINUTE, MINUTE),

@@ -61,6 +61,8 @@ def caveats(trace: Trace, report: Report) -> Iterator[str]:
         yield f"{upserts:,} commits were upserts. An update of a released row counts as a late row."
     if older := report.partitions.older_rows:
         yield f"{older:,} rows belong to partitions that began before the history, and are not scored."
+    if trace.settings.mode != "computed" or trace.settings.read_from:
+        yield "These settings have no effect while watermark.mode or watermark.read-from is as it is now."
     if chosen is None or chosen.later is None:
         return
     if trace.times[-1] - trace.times[0] < 7 * DAY:

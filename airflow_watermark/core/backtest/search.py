@@ -151,7 +151,9 @@ class Search:
             sweep = Sweep(self._trace, rule.applied_to(self._trace.settings), [rule.idle_timeout])
             times = partial(sweep.release_times, self.partitions.ends, timeout=rule.idle_timeout)
         longest = min(self._delays[-1], 2 * rule.delay + 30 * MINUTE)
-        delays = sorted({rule.delay, *(delay for delay in _LADDER if delay <= longest)})
+        # Late rows can fall off a cliff just before the tuned delay, which a line must not smooth over.
+        before = [delay for delay in self._delays if delay < rule.delay][-1:]
+        delays = sorted({rule.delay, *before, *(delay for delay in _LADDER if delay <= longest)})
         return [self._result(replace(rule, delay=delay), times(delay)) for delay in delays]
 
     def _fixed_times(self, delay: int) -> list[int]:
