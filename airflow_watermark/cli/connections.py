@@ -13,10 +13,10 @@ def connection_format(conn_id: str) -> str:
     os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
     # Airflow logs to whatever is standard output when it is imported.
     with redirect_stdout(sys.stderr):
-        from airflow.sdk import BaseHook
+        from airflow_watermark.hooks._clients import _look_up
 
         try:
-            connection = BaseHook.get_connection(conn_id)
+            connection = _look_up(conn_id)
         except Exception:
             raise ConfigurationError(
                 f"Airflow has no connection {conn_id!r}, or its database cannot be read. Name another with "

@@ -11,7 +11,7 @@ from airflow_watermark.core.late import LateReport
 from airflow_watermark.core.tables import ref_id
 from airflow_watermark.core.times import show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError, LateDataError, MalformedStateError
-from airflow_watermark.hooks import _openlineage
+from airflow_watermark.hooks import _metrics, _openlineage
 from airflow_watermark.hooks._stored import load_state, save_state
 from airflow_watermark.operators._base import IcebergOperator
 
@@ -72,6 +72,7 @@ class LateDataOperator(IcebergOperator):
             kept = [[run, *span] for run, span in runs.items()][1 - _RUNS_REMEMBERED :]
             description = f"How far {self.dag_id}.{self.task_id} has checked {report.table} for late rows."
             save_state(key, {"runs": [*kept, [run_id, since, report.cursor]]}, description)
+            _metrics.found_late(hook._ref(self.table), report)  # Not again for a run that is repeated.
 
         if self.action == "reprocess":
             return [

@@ -139,11 +139,15 @@ def test_a_wrong_connection(connect, fields, message):
     assert message in said
 
 
-def test_airflow_knows_the_connection_type():
+@pytest.mark.needs_airflow("3.2")  # Before, Airflow reads no provider's form unless Flask's are installed.
+def test_airflow_shows_the_connection_form():
     from airflow.api_fastapi.core_api.services.ui.connections import HookMetaService
 
     form = next(hook for hook in HookMetaService.hook_meta_data() if hook.connection_type == "paimon")
     assert (form.hook_name, form.standard_fields.host.title) == ("Apache Paimon", "REST catalog URI")
+
+
+def test_the_hook_has_the_form_too_for_airflow_3_1():
     assert PaimonWatermarkHook.get_ui_field_behaviour()["hidden_fields"] == ["schema", "port"]
 
 

@@ -44,7 +44,11 @@ class Airflow(AirflowStack):
         token = self.api.request("GET", f"dags/{dag_id}")["file_token"]
         self.api.request("PUT", f"parseDagFile/{token}")
         database = sqlalchemy.create_engine(self.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"])
-        running = "SELECT count(*) FROM asset_watcher JOIN trigger ON id = trigger_id WHERE triggerer_id > 0"
+        # Airflow 3.1 has the other name.
+        links = (
+            "asset_watcher" if sqlalchemy.inspect(database).has_table("asset_watcher") else "asset_trigger"
+        )
+        running = f"SELECT count(*) FROM {links} JOIN trigger ON id = trigger_id WHERE triggerer_id > 0"
 
         def started():
             with database.connect() as connection:
