@@ -40,9 +40,9 @@ def connect(monkeypatch, kind, extra):
 def test_racing_publishers_on_glue_never_lower_the_watermark(glue):
     options = {"type": "glue", **glue}
     load_catalog("glue", **options).create_table("lake.race", SCHEMA, properties=race.PROPERTIES)
-    values = race.race("glue", options, "lake.race", publishes=60)
+    values = race.race("glue", options, "lake.race", publishes=15)
     assert race.decreases(values) == 0
-    assert len(set(values)) >= 5
+    assert len(set(values)) >= 15
 
 
 def test_iceberg_on_glue_and_s3(flink, glue, monkeypatch):

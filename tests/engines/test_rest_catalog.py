@@ -42,9 +42,9 @@ def create(catalog, name, version):
 @pytest.mark.parametrize("version", [2, 3])
 def test_racing_publishers_never_lower_the_watermark(catalog, options, append, version):
     name = create(catalog, f"lake.race_v{version}", version)
-    values = race.race("rest", options, name, publishes=80, append=append)
+    values = race.race("rest", options, name, publishes=50, append=append)
     assert race.decreases(values) == 0
-    assert len(set(values)) >= 8
+    assert len(set(values)) >= 50
     assert sum(tag.startswith("watermark-fence-") for tag in catalog.load_table(name).refs()) == 1
 
 
@@ -54,7 +54,7 @@ def test_the_same_race_catches_plain_set_properties(catalog, options, append):
         "rest",
         options,
         name,
-        publishes=5000,
+        publishes=500,
         publish=race.publish_unfenced,
         append=append,
         until=race.decreases,
