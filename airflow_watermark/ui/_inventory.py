@@ -247,9 +247,10 @@ def _kwargs(trigger: Trigger) -> Mapping[str, Any]:
 
 
 def _decoded(value: object) -> Mapping[str, Any]:
-    """Some Airflow releases store JSON text within the JSON column."""
+    """Some Airflow releases store JSON text within the JSON column, and some encode it twice."""
     try:
-        value = json.loads(value) if isinstance(value, str) else value
+        while isinstance(value, str):
+            value = json.loads(value)
     except ValueError:
         return {}
     return value if isinstance(value, dict) else {}
