@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.airflow import Airflow
+from tests.support.airflow import PRELOAD, Airflow
 
 NAME = "airflow-provider-watermark"
 UV = Path(sys.executable).with_name("uv")
@@ -35,6 +35,20 @@ with DAG("consumer"):
 
 with DAG("publisher"):
     PublishWatermarkOperator(task_id="publish", table="lake.orders")
+"""
+PUBLISH_AND_SENSE = """
+import json
+
+import airflow_watermark
+from airflow_watermark.operators.iceberg import PublishWatermarkOperator
+from airflow_watermark.sensors.iceberg import IcebergWatermarkSensor
+
+sensor = IcebergWatermarkSensor(
+    task_id="wait", table="lake.orders", target_time="2026-03-01T11:00Z", timeout=0
+)
+before = bool(sensor.poke({}))
+PublishWatermarkOperator(task_id="publish", table="lake.orders").execute({})
+print(json.dumps({"package": airflow_watermark.__file__, "before": before, "after": sensor.execute({})}))
 """
 
 pytestmark = pytest.mark.timeout(1200)
@@ -77,44 +91,48 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(repository, wheel):
     assert shipped == set(run("git", "ls-files", "airflow_watermark", cwd=repository).splitlines())
 
 
-@pytest.fixture(params=["wheel", "git"])
-def environment(request, repository, tmp_path, monkeypatch):
-    # `python -m airflow` would otherwise import the checkout.
+@pytest.fixture
+def install(repository, tmp_path, monkeypatch):
+    """Installs from a URL into a new environment, and returns that environment's `bin`."""
+    # `python -m` and `python -c` would otherwise import the checkout.
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    url = (
-        request.getfixturevalue("wheel").as_uri()
-        if request.param == "wheel"
-        else f"git+{repository.as_uri()}"
-    )
     folder = tmp_path / "environment"
-    run(UV, "venv", "--python", sys.executable, folder)
-    # Every dependency must come as a wheel. Only this package may be built, and no compiler would answer.
-    binaries = ["--only-binary", ":all:", *["--no-binary", NAME] * (request.param == "git")]
-    run(
-        *(
-            UV,
-            "pip",
-            "install",
-            "--system-certs",
-            "--compile-bytecode",
-            "--python",
-            folder / "bin" / "python",
-        ),
-        *(*binaries, "-c", repository / "constraints.txt", f"{NAME}[sqlite] @ {url}"),
-        env=os.environ | dict.fromkeys(("CC", "CXX", "RUSTC", "CARGO"), "false"),
-    )
-    yield folder
-    shutil.rmtree(folder)
+
+    def install_from(url):
+        run(UV, "venv", "--python", sys.executable, folder)
+        # Every dependency must come as a wheel. Only this package may be built, and no compiler would answer.
+        binaries = ["--only-binary", ":all:", *["--no-binary", NAME] * url.startswith("git+")]
+        run(
+            *(UV, "pip", "install", "--system-certs", "--python", folder / "bin" / "python", *binaries),
+            *("-c", repository / "constraints.txt", f"{NAME}[sqlite] @ {url}"),
+            env=os.environ | dict.fromkeys(("CC", "CXX", "RUSTC", "CARGO"), "false"),
+        )
+        return folder / "bin"
+
+    yield install_from
+    shutil.rmtree(folder, ignore_errors=True)
 
 
-def test_it_publishes_a_watermark_and_releases_a_sensor(environment, tmp_path):
-    with Airflow(tmp_path / "airflow", python=environment / "bin" / "python") as airflow:
+def test_an_install_from_git_publishes_a_watermark_and_releases_a_sensor(install, repository, lake):
+    programs = install(f"git+{repository.as_uri()}")
+    lake.create(event_time_column=None)
+    snapshot_id = lake.append("11:20")
+    run(programs / "airflow-watermark", "init", "lake.orders", "--event-time-column", "ts")
+
+    seen = json.loads(run(programs / "python", "-c", PUBLISH_AND_SENSE).splitlines()[-1])
+
+    assert Path(seen["package"]).is_relative_to(programs.parent)
+    assert not seen["before"]
+    assert (seen["after"]["watermark"], seen["after"]["snapshot_id"]) == ("2026-03-01T11:00:00Z", snapshot_id)
+
+
+def test_the_wheel_publishes_a_watermark_and_wakes_a_deferred_sensor(install, wheel, tmp_path):
+    programs = install(wheel.as_uri())
+    with Airflow(tmp_path / "airflow", python=programs / "python", preload=PRELOAD) as airflow:
         lake = airflow.add_lake("iceberg_default")
-        lake.create(event_time_column=None)
+        lake.create()
         snapshot_id = lake.append("11:20")
-        command = environment / "bin" / "airflow-watermark"
-        run(command, "init", "lake.orders", "--event-time-column", "ts", env=airflow.env)
 
         airflow.add_dags(DAGS, "consumer", "publisher")
         run_id = airflow.api.trigger("consumer")
@@ -124,8 +142,6 @@ def test_it_publishes_a_watermark_and_releases_a_sensor(environment, tmp_path):
 
         assert airflow.api.xcom("consumer", run_id, "wait")["snapshot_id"] == snapshot_id
         where = airflow.api.xcom("consumer", run_id, "where")
-        assert Path(where["package"]).is_relative_to(environment)
+        assert Path(where["package"]).is_relative_to(programs.parent)
         assert not where["openlineage"]  # So none of the above needed it.
         assert "watermark" in json.dumps(airflow.api.items("plugins", "plugins")).lower()
-        (status,) = json.loads(run(command, "status", "--json", env=airflow.env))
-        assert status["watermark"] == "2026-03-01T11:00:00Z"
