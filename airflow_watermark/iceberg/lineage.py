@@ -3,12 +3,15 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
+from itertools import pairwise
 
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
 
 from airflow_watermark.core.evidence import Commit, Findings, History, Position
 from airflow_watermark.core.state import Anchor
+
+_ONE_SNAPSHOT_PER_COMMIT = ("flink.job-id", "spark.app.id", "kafka.connect.commit-id")
 
 
 def summary_of(snapshot: Snapshot) -> Mapping[str, str]:
@@ -111,24 +114,28 @@ class Lineage:
         snapshot = self.ancestors[index]
         if _removes_files(snapshot):
             return True
+        if any(key in summary_of(snapshot) for key in _ONE_SNAPSHOT_PER_COMMIT):
+            return False
         for earlier in self.ancestors[index + 1 : index + 3]:
+            if earlier.snapshot_id in self._ends_of_commits:
+                return False
             if _removes_files(earlier):
-                return not self._committed_apart(earlier, snapshot)
+                return True
         return False
 
-    def _committed_apart(self, earlier: Snapshot, later: Snapshot) -> bool:
-        """Whether a metadata file was written between the two, or an engine that commits one at a time."""
-        if any(
-            key in summary_of(later) for key in ("flink.job-id", "spark.app.id", "kafka.connect.commit-id")
-        ):
-            return True
-        times = self._metadata_times
-        found = bisect_left(times, earlier.timestamp_ms)
-        return found < len(times) and times[found] < later.timestamp_ms
-
     @cached_property
-    def _metadata_times(self) -> list[int]:
-        return sorted(entry.timestamp_ms for entry in self._metadata.metadata_log)
+    def _ends_of_commits(self) -> set[int]:
+        """The snapshots that the metadata log shows to have been the last of their commit."""
+        times = sorted(entry.timestamp_ms for entry in self._metadata.metadata_log)
+        recent, stamped = self.ancestors[: 3 * len(times) + 3], set(times)
+        # Most catalogs give a metadata file the time of its last snapshot. That is the better proof,
+        # since a property commit may fall between the two halves of an overwrite.
+        exact = {snapshot.snapshot_id for snapshot in recent if snapshot.timestamp_ms in stamped}
+        return exact or {
+            earlier.snapshot_id
+            for later, earlier in pairwise(recent)
+            if bisect_left(times, earlier.timestamp_ms) < bisect_left(times, later.timestamp_ms)
+        }
 
 
 def _removes_files(snapshot: Snapshot) -> bool:

@@ -49,6 +49,17 @@ def test_pyicebergs_upsert_is_an_upper_bound_and_the_next_append_is_exact(lake, 
     assert counts(hook.get_late_data(ORDERS)) == {"07:00": (0, 2), "08:00": (1, 0)}
 
 
+def test_a_publish_during_an_overwrite_does_not_split_it(lake, hook):
+    lake.create()
+    lake.append("07:10")
+    publish(lake, "11:20")
+    with lake.load().transaction() as transaction:
+        transaction.delete("ts < '2026-03-01T08:00:00+00:00'")
+        hook.reset_watermark(ORDERS, "2026-03-01T10:00Z")
+        transaction.append(rows("07:10"))
+    assert counts(hook.get_late_data(ORDERS)) == {"07:00": (0, 1)}
+
+
 def test_a_merge_on_read_upsert_counts_toward_the_window_but_is_only_changed(lake, hook):
     lake.create()
     publish(lake, "09:20")
