@@ -125,7 +125,7 @@ def test_the_triggerer_sends_lag_and_poll_errors(airflow, scene, sent):
 
 
 def test_the_example_alerts_with_each_tables_reason(airflow, scene, sent):
-    run_id = airflow.wait(lambda: airflow.api.runs(ALERT), "a scheduled run")[0]["dag_run_id"]
+    run_id = airflow.api.trigger(ALERT)  # Its own schedule may be minutes away.
     assert airflow.wait_for_run(ALERT, run_id) == "failed"
     (alert,) = airflow.wait_for_log(ALERT, run_id, "check_lag", "ALERT: 2 of 2 tables failed")
     assert "lake.orders is at 2026-03-01 11:00 UTC" in alert
