@@ -24,7 +24,8 @@ from pyiceberg.table import Table
 
 from airflow_watermark.cli.output import say
 from airflow_watermark.core.digest import Digest, quantile_of
-from airflow_watermark.core.times import DAY, HOUR, MINUTE, SECOND
+from airflow_watermark.core.state import FINALIZED_THROUGH
+from airflow_watermark.core.times import DAY, HOUR, MINUTE, SECOND, iso
 from airflow_watermark.iceberg.publisher import publish
 from airflow_watermark.iceberg.statistics import digest_of
 from airflow_watermark.writers._stamp import stamp_rows
@@ -79,53 +80,51 @@ def stamping(folder: Path) -> Iterator[Target]:
 
 
 def publishing(folder: Path) -> Iterator[Target]:
-    for snapshots in (1_000, 10_000):
-        yield _publishing(folder, snapshots)
+    for snapshots, rounds in ((1_000, _ROUNDS), (10_000, 3)):
+        yield _publishing(folder, snapshots, rounds)
 
 
-def _publishing(folder: Path, snapshots: int) -> Target:
+def _publishing(folder: Path, snapshots: int, rounds: int) -> Target:
     """Unstamped commits and default settings, so each publish reads five commits' manifests."""
     table = _create(folder, f"publish{snapshots}", _rows(1, _START).schema, {})
-    table.append(_rows(100, _START))
-    _lengthen(table, snapshots)
     catalog, name = table.catalog, ".".join(table.name())
-    ours: list[float] = []
-    plain: list[float] = []
+    for hour in range(5):
+        table.append(_rows(100, _START + hour * HOUR))
 
     def advance() -> None:
         assert publish(catalog, name).advanced
 
     def set_property() -> None:
-        catalog.load_table(name).transaction().set_properties(plain=str(len(plain))).commit_transaction()
+        """It lowers the watermark, which gives the next publish something to do."""
+        lower = {FINALIZED_THROUGH: iso(_START - DAY)}
+        catalog.load_table(name).transaction().set_properties(lower).commit_transaction()
 
-    with catalog.load_table(name).transaction() as transaction:
-        for hour in range(1, 6):
-            transaction.append(_rows(100, _START + hour * HOUR))
     advance()  # The first publish also makes the fence.
-    for hour in range(6, 6 + _ROUNDS):
-        catalog.load_table(name).append(_rows(100, _START + hour * HOUR))
-        ours.append(_cpu(advance))
-        plain.append(_cpu(set_property))
-    say(f"{snapshots:,} snapshots: publish {median(ours) * 1000:.0f} ms, plain {median(plain) * 1000:.0f} ms")
-    return Target(f"Publish / load and set_properties, {snapshots:,}", median(ours) / median(plain), 2)
+    _lengthen(catalog.load_table(name), snapshots)
+    runs = [(_cpu(set_property), _cpu(advance)) for _ in range(rounds)]
+    plain, ours = map(median, zip(*runs, strict=True))
+    say(f"{snapshots:,} snapshots: publish {ours * 1000:.0f} ms, plain {plain * 1000:.0f} ms")
+    return Target(f"Publish / load and set_properties, {snapshots:,}", ours / plain, 2)
 
 
 def _lengthen(table: Table, snapshots: int) -> None:
-    """Repeat the one snapshot in the metadata file. Really committing 10,000 would take hours."""
-    [first] = table.metadata.snapshots
+    """Give the table more ancestors in its metadata file. Really committing 10,000 would take hours."""
+    real = table.metadata.snapshots
+    ids = [*range(1, snapshots - len(real) + 1), *(snapshot.snapshot_id for snapshot in real)]
+    models = [real[0]] * (snapshots - len(real)) + real
     chain = [
-        first.model_copy(update={"snapshot_id": n, "parent_snapshot_id": n - 1 or None, "sequence_number": n})
-        for n in range(1, snapshots + 1)
+        model.model_copy(
+            update={
+                "snapshot_id": ids[n],
+                "parent_snapshot_id": ids[n - 1] if n else None,
+                "sequence_number": n + 1,
+            }
+        )
+        for n, model in enumerate(models)
     ]
-    log, main = table.metadata.snapshot_log[0], table.metadata.refs["main"]
+    log = [table.metadata.snapshot_log[0].model_copy(update={"snapshot_id": n}) for n in ids]
     longer = table.metadata.model_copy(
-        update={
-            "snapshots": chain,
-            "snapshot_log": [log.model_copy(update={"snapshot_id": s.snapshot_id}) for s in chain],
-            "refs": {"main": main.model_copy(update={"snapshot_id": snapshots})},
-            "current_snapshot_id": snapshots,
-            "last_sequence_number": snapshots,
-        }
+        update={"snapshots": chain, "snapshot_log": log, "last_sequence_number": snapshots}
     )
     with table.io.new_output(table.metadata_location).create(overwrite=True) as file:
         file.write(longer.model_dump_json().encode())
