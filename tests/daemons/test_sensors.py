@@ -34,7 +34,8 @@ with DAG("sensors_restart"):
     paimon("paimon", "lake.restart")
 
 with DAG("sensors_modes"):
-    for mode, interval in (("poke", 0.5), ("reschedule", 5)):
+    # Airflow fails a task that it queues again before the last process has ended.
+    for mode, interval in (("poke", 0.5), ("reschedule", 15)):
         iceberg(f"iceberg_{mode}", "lake.modes", mode=mode, deferrable=False, poke_interval=interval)
         paimon(f"paimon_{mode}", "lake.modes", mode=mode, deferrable=False, poke_interval=interval)
 
