@@ -7,7 +7,6 @@ from typing import Any
 import pendulum
 
 from airflow_watermark.core.evidence import Position
-from airflow_watermark.core.times import iso, to_millis
 from airflow_watermark.exceptions import ConfigurationError
 
 
@@ -24,8 +23,9 @@ class LatePartition:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "start": iso(to_millis(self.start)),
-            "end": iso(to_millis(self.end)),
+            # Ending in +00:00, as pyiceberg's filters refuse Z.
+            "start": self.start.isoformat(),
+            "end": self.end.isoformat(),
             "late_rows": self.late_rows,
             "changed_rows_at_most": self.changed_rows_at_most,
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
@@ -15,7 +16,7 @@ from airflow_watermark._compat import AirflowSkipException, conf
 from airflow_watermark.core.readiness import Goal, holds, release, waiting_line
 from airflow_watermark.core.status import Reader, Status, fault_status
 from airflow_watermark.core.tables import TableRef, ref_to_dict
-from airflow_watermark.core.times import iso
+from airflow_watermark.core.times import MINUTE, iso, parse_instant
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 from airflow_watermark.hooks import _metrics, _openlineage
 from airflow_watermark.hooks._readers import ExplainedReader, connection_key, hook_for
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 #: The XCom in which a sensor says what it waits for: ``{"tables": [...], "target_time": ...}``.
 WAITING_KEY = "watermark_waiting"
+#: How long a trigger's word is taken without reading the table again.
+_FRESH_FOR = MINUTE
 
 
 class WatermarkSensor(BaseSensorOperator):
@@ -138,7 +141,12 @@ class WatermarkSensor(BaseSensorOperator):
         if event.get("status") != "ready":
             kind = getattr(exceptions, str(event.get("error")), WatermarkError)
             raise self._failure(kind(event.get("message", f"The trigger sent {event!r}.")))
-        return self._ready({key: value for key, value in event.items() if key != "status"})
+        fired_at = event.get("fired_at")
+        if fired_at and time.time_ns() // 10**6 - parse_instant(fired_at) > _FRESH_FOR:
+            # It waited in a paused Dag or a full pool, perhaps through a reset or a rollback.
+            result: dict[str, Any] = self.execute(context)
+            return result
+        return self._ready({key: value for key, value in event.items() if key not in ("status", "fired_at")})
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         if next_method == "__fail__":

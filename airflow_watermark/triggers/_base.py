@@ -1,6 +1,7 @@
 """The waiting that every watermark trigger does."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
@@ -58,7 +59,7 @@ class WatermarkTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         try:
-            payload = {"status": "ready", **await self._wait()}
+            payload = {"status": "ready", **await self._wait(), "fired_at": iso(time.time_ns() // 10**6)}
         except WatermarkError as error:
             # Not raised: with soft_fail, Airflow would skip the task.
             payload = {"status": "error", "error": type(error).__name__, "message": str(error)}

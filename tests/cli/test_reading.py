@@ -164,4 +164,4 @@ def test_late_reports_each_arrival_once_and_exits_by_the_tolerance(cli, lake):
     assert ran.code == 0
     lake.append("07:05")
     newer = cli("late", ORDERS, "--since", ran.out.split()[-1], "--json").json
-    assert [(p["start"], p["late_rows"]) for p in newer["partitions"]] == [("2026-03-01T07:00:00Z", 1)]
+    assert [(p["start"], p["late_rows"]) for p in newer["partitions"]] == [("2026-03-01T07:00:00+00:00", 1)]

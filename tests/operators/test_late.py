@@ -46,8 +46,8 @@ def test_a_gap_fails_too(lake):
 def test_partitions_are_handed_on_for_reprocessing():
     assert run("first", action="reprocess", tolerance=1) == [
         {
-            "start": "2026-03-01T08:00:00Z",
-            "end": "2026-03-01T09:00:00Z",
+            "start": "2026-03-01T08:00:00+00:00",
+            "end": "2026-03-01T09:00:00+00:00",
             "late_rows": 2,
             "changed_rows_at_most": 0,
         }

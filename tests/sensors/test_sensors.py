@@ -17,6 +17,7 @@ from airflow_watermark.sensors.paimon import PaimonWatermarkSensor
 from airflow_watermark.tables import IcebergTable, PaimonTable
 from airflow_watermark.triggers import _poller
 from tests.support.iceberg import ORDERS, publish
+from tests.support.lake import clock
 from tests.support.tasks import context, fire, logged, revived, until
 
 pytestmark = pytest.mark.usefixtures("quick_retries", "supervisor")
@@ -149,6 +150,20 @@ def test_a_deferred_paimon_sensor_can_return_the_first_snapshot_past_the_target(
     result = resume(sensor, deferral(sensor), lambda: [paimon.commit(time) for time in ("11:10", "11:20")])
     assert result["snapshot_id"] == 2
     assert paimon_sensor(first_snapshot=True).execute(context()) == result
+
+
+def test_an_event_that_waited_through_a_reset_releases_nothing(lake, hook):
+    lake.create()
+    sensor = iceberg(deferrable=True)
+    trigger = deferral(sensor).trigger
+    with clock("11:21"):
+        publish(lake, "11:20")
+        resumed = ("execute_complete", {"event": asyncio.run(fire(trigger))}, context())
+    assert sensor.resume_execution(*resumed)["watermark"] == "2026-03-01T11:00:00Z"
+
+    hook.reset_watermark(ORDERS, "2026-03-01T09:00Z")
+    with pytest.raises(TaskDeferred):
+        sensor.resume_execution(*resumed)
 
 
 def test_deferrable_follows_airflows_default(monkeypatch):
