@@ -1,0 +1,5 @@
+# See docs/scale.md.
+.PHONY: benchmark-fleet
+
+benchmark-fleet: .venv/dev
+	$(BIN)/python -m benchmarks.fleet
