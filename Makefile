@@ -9,10 +9,12 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet -c constraints.txt uv
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/uv
+	.ci/packages cc
 	$(INSTALL) -e '.[dev]'
 	touch $@
 
 test: .venv/dev
+	.ci/packages initdb chromium
 	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/engines --ignore tests/faults --ignore tests/install
 
 lint: .venv/dev

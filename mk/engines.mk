@@ -18,6 +18,7 @@ $(ENGINES)/python/installed: tests/engines/requirements.txt | $(BIN)/uv
 	touch $@
 
 $(ENGINES)/%/resolved: $(ENGINE_DRIVERS)/pom.xml
+	.ci/packages javac mvn
 	rm -rf $(@D)/lib
 	MAVEN_OPTS='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC' nice mvn --batch-mode --quiet -f $< -P $* \
 		-Dmaven.repo.local=$(CURDIR)/$(ENGINES)/m2 -DoutputDirectory=$(CURDIR)/$(@D)/lib \

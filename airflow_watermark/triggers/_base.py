@@ -41,7 +41,7 @@ class WatermarkTrigger(BaseTrigger):
         poll_interval: float | timedelta,
         max_drift: int | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._refs = refs
         start = None if partition_start is None else parse_instant(partition_start, what="partition_start")
         self._goal = Goal(parse_instant(target_time, what="target_time"), start, max_drift)
