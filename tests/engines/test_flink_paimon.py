@@ -135,7 +135,8 @@ def test_there_is_no_watermark_until_every_subtask_has_one(orders):
 
 def test_batch_writes_and_the_end_of_input_release_nothing_more(orders):
     orders.start()
-    orders.commit("10:30", "10:40")
+    # The same in both subtasks, as the one that ends first stops holding the other back.
+    orders.commit("10:30", "10:30")
     orders.job.end_input()
     orders.flink.sql(f"INSERT INTO {TABLE} VALUES (99, CURRENT_TIMESTAMP, 'batch')")
     orders.assert_same_as_system_table("10:20")
@@ -288,7 +289,8 @@ def test_a_deletion_vector_table_is_never_ahead_of_its_batch_reads(orders, wait)
             assert not orders.missing(watermark.time, {"scan.snapshot-id": watermark.snapshot_id})
         seen.add(watermark and watermark.time)
     assert None in seen
-    assert len(seen) > 1
+    # Without the wait, Paimon decides when compactions land.
+    assert len(seen) == 6 or not wait
 
 
 def test_the_tag_of_a_deletion_vector_table_holds_the_whole_hour(orders):
