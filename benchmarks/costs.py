@@ -24,10 +24,10 @@ from airflow_watermark.core.digest import Digest, quantile_of
 from airflow_watermark.core.state import FINALIZED_THROUGH
 from airflow_watermark.core.times import DAY, HOUR, MINUTE, iso
 from airflow_watermark.iceberg.publisher import publish
-from airflow_watermark.iceberg.statistics import digest_of
 from airflow_watermark.writers._stamp import stamp_rows
 from benchmarks.tables import LATENESS, START, catalog_in, create, event_times, lengthen, make_rows
 from benchmarks.targets import Target, judge
+from tests.support.digests import digest_of
 
 _ROUNDS = 7
 

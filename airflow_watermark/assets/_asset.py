@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from airflow.sdk import Asset, AssetWatcher
 
 from airflow_watermark.core.partitions import Partitioning
-from airflow_watermark.core.tables import IcebergTable, PaimonTable, TableRef, parse_refs
+from airflow_watermark.core.tables import IcebergTable, PaimonTable, TableRef, given_fields, parse_refs
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.triggers._watcher import AdvanceWatcher
 
@@ -79,7 +79,7 @@ def one_table(table: object) -> TableRef:
 
 def asset_uri(ref: TableRef, **more: str | None) -> str:
     """Airflow allows a URI only one name, so whatever makes a different asset is in it."""
-    options = {**_given(ref.polled), **{key: value for key, value in more.items() if value}}
+    options = {**given_fields(ref.polled), **{key: value for key, value in more.items() if value}}
     path = "/".join(quote(part, safe="") for part in (ref.format, ref.conn_id, ref.table))
     query = urlencode(sorted(item for item in options.items() if item[0] not in ("table", "conn_id")))
     return f"{SCHEME}{path}?{query}" if query else f"{SCHEME}{path}"
@@ -88,14 +88,8 @@ def asset_uri(ref: TableRef, **more: str | None) -> str:
 def watcher_arguments(partitioning: Partitioning, poll_interval: float | timedelta) -> dict[str, Any]:
     ref = partitioning.ref.polled
     return {
-        "table": json.dumps({"format": ref.format, **_given(ref)}, sort_keys=True),
+        "table": json.dumps({"format": ref.format, **given_fields(ref)}, sort_keys=True),
         "granularity": partitioning.granularity_text,
         "timezone": partitioning.timezone,
         "poll_interval": poll_interval,
     }
-
-
-def _given(ref: TableRef) -> dict[str, Any]:
-    """Without defaults, so that a new option renames no asset."""
-    defaults = asdict(type(ref)(""))
-    return {key: value for key, value in asdict(ref).items() if value != defaults[key]}

@@ -1,6 +1,5 @@
 """Reaches tables through an Airflow connection, a pyiceberg catalog or a Paimon warehouse.
 
-A command for Iceberg alone calls ``add_catalog_arguments(parser)`` and then ``open_catalog(args)``.
 Only a connection imports Airflow.
 """
 
@@ -65,11 +64,6 @@ def add_catalog_arguments(parser: argparse.ArgumentParser, *, reading: bool = Fa
         group.add_argument(
             "--release-on-end-of-input", action="store_true", help="Paimon: end of input completes everything"
         )
-
-
-def open_catalog(args: argparse.Namespace) -> Catalog:
-    """The Iceberg catalog that the arguments name."""
-    return Lake(args).connect()
 
 
 def parse_pairs(pairs: Sequence[str], option: str) -> dict[str, str]:
@@ -199,7 +193,8 @@ class Lake:
         from airflow_watermark.paimon.reader import PaimonReader
 
         given = self._args.warehouse.strip()
-        path = given if re.match(r"\w+:/", given) else os.path.abspath(os.path.expanduser(given))
+        named = self._options.get("metastore", "").strip().lower() == "rest"  # There it is not a path.
+        path = given if named or re.match(r"\w+:/", given) else os.path.abspath(os.path.expanduser(given))
         warehouse = open_paimon({**self._options, "warehouse": path})
         return PaimonReader(lambda: warehouse, ref)
 

@@ -6,14 +6,12 @@ from functools import partial
 from airflow_watermark.cli.connect import Lake
 from airflow_watermark.cli.main import Exit
 from airflow_watermark.cli.values import show_watermark
-from airflow_watermark.core.results import PublishResult
+from airflow_watermark.core.records import is_overdue
+from airflow_watermark.core.results import PublishResult, failed_result
 from airflow_watermark.core.status import State, Status, fault_status
-from airflow_watermark.core.times import MINUTE, show_time, to_millis
+from airflow_watermark.core.times import MINUTE, show_time
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.hooks._retry import with_retries
-
-#: How long after a boundary a publish is still not overdue.
-_GRACE = 15 * MINUTE
 
 
 def read(lake: Lake, table: str) -> Status:
@@ -32,16 +30,7 @@ def preview(lake: Lake, table: str) -> PublishResult:
     try:
         return with_retries(partial(publish, lake.catalog, table, dry_run=True))
     except WatermarkError as error:
-        reason = f"a publish would fail: {str(error).removeprefix(f'{table}: ')}"
-        state = fault_status(table, error).state
-        return PublishResult(table=table, advanced=False, watermark=None, state=state, reason=reason)
-
-
-def _is_overdue(status: Status) -> bool:
-    """Whether a publisher of ours should have advanced it by now."""
-    if status.publisher_key is None or status.boundaries is None:
-        return False
-    return to_millis(status.checked_at) - (status.published_at or 0) > status.boundaries.granularity + _GRACE
+        return failed_result(table, error, "a publish would fail")
 
 
 def diagnosed(status: Status, outcome: PublishResult, *, recorded: bool) -> Status:
@@ -53,12 +42,12 @@ def diagnosed(status: Status, outcome: PublishResult, *, recorded: bool) -> Stat
     if recorded and status.state is State.PUBLISHER_NOT_RUNNING and outcome.state is not State.ERROR:
         return status
     if outcome.skipped:
-        if recorded or status.watermark is None or not _is_overdue(status):
+        if recorded or status.watermark is None or not is_overdue(status):
             return status
         return replace(status, state=State.HELD, reason=f"{status.reason}, and not since")
     if not outcome.advanced:
         return replace(status, state=outcome.state, reason=outcome.reason)
-    if recorded or not _is_overdue(status):
+    if recorded or not is_overdue(status):
         return status
     last = status.published_at
     since = f"the last was at {show_time(last - last % MINUTE)}" if last else "there has been none"

@@ -118,8 +118,8 @@ def _as_json(status: Status, outcome: PublishResult | None, settings: dict[str, 
         "sources": [
             {
                 "name": source.name,
-                "reached": values.iso_or_none(source.progress),
-                "last_sent": values.iso_or_none(source.last_seen),
+                "progress": values.iso_or_none(source.progress),
+                "last_seen": values.iso_or_none(source.last_seen),
                 "idle": source.idle,
             }
             for source in (outcome.sources if outcome else ())
@@ -128,8 +128,8 @@ def _as_json(status: Status, outcome: PublishResult | None, settings: dict[str, 
             {
                 "snapshot_id": commit.snapshot_id,
                 "committed_at": iso(commit.committed_at),
-                "lowest": iso(commit.low),
-                "highest": iso(commit.high),
+                "min_event_time": iso(commit.low),
+                "max_event_time": iso(commit.high),
                 "rows": commit.rows,
             }
             for commit in (outcome.commits if outcome else ())

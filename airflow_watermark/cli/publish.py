@@ -7,9 +7,8 @@ from typing import Any
 from airflow_watermark.cli import output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit, exit_code
-from airflow_watermark.core.results import PublishResult
+from airflow_watermark.core.results import PublishResult, failed_result, result_entry
 from airflow_watermark.core.settings import EVENT_TIME_COLUMN
-from airflow_watermark.core.status import fault_status
 from airflow_watermark.core.tables import check_table_name
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
 from airflow_watermark.hooks._retry import with_retries
@@ -37,10 +36,8 @@ def run(args: argparse.Namespace) -> int:
             if discovered and isinstance(error, TableNotFoundError):
                 continue  # Dropped since the listing.
             output.error(error)
-            code, state = max(code, exit_code(error)), fault_status(name, error).state
-            results.append(
-                PublishResult(table=name, advanced=False, watermark=None, state=state, reason=str(error))
-            )
+            code = max(code, exit_code(error))
+            results.append(failed_result(name, error, "the publish failed"))
             continue
         if not (discovered and result.skipped):
             results.append(result)
@@ -65,15 +62,7 @@ def describe(result: PublishResult, *, dry_run: bool) -> str:
 
 
 def result_json(result: PublishResult) -> dict[str, Any]:
-    return {
-        "table": result.table,
-        "advanced": result.advanced,
-        "previous": values.iso_or_none(result.previous),
-        "watermark": values.iso_or_none(result.watermark),
-        "snapshot_id": result.watermark.snapshot_id if result.watermark else None,
-        "state": result.state.value,
-        "reason": result.reason,
-    }
+    return {**result_entry(result), "previous": values.iso_or_none(result.previous)}
 
 
 def _publish(lake: Lake, name: str, *, discovered: bool, dry_run: bool) -> PublishResult:

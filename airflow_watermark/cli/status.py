@@ -1,11 +1,11 @@
 """``status``: one row for each table."""
 
 import argparse
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
@@ -88,7 +88,7 @@ def _discover(lake: Lake, namespace: str | None) -> Iterator[Status]:
             metadata = lake.catalog.load_table(name).metadata
             if not any(key.startswith(PREFIX) for key in metadata.properties):
                 return None
-            return status_of(name, TableView(metadata), time.time_ns() // 10**6)
+            return status_of(name, TableView(metadata), now_millis())
 
     def look(name: str) -> Status | None:
         try:

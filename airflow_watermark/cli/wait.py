@@ -19,6 +19,7 @@ from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 
 #: Seconds that a read may take past the timeout, so that ``--timeout 0`` still looks once.
 _LAST_READ = 30.0
+_LONGEST_READ = 60.0
 _SHORTEST_PAUSE = 0.05
 
 
@@ -60,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
         if why != logged:
             output.note(waiting_line(statuses, goal, why))
             logged = why
+        # A read that was given up may still be using its reader.
+        readers |= {s.table: lake.reader(s.table) for s in statuses if s.state is State.UNREACHABLE}
         time.sleep(min(pause, left))
 
 
@@ -75,7 +78,7 @@ def _look(table: str, read: Callable[[], Status], deadline: float) -> Status:
 
     threading.Thread(target=work, daemon=True).start()
     try:
-        return answer.result(min(max(deadline - time.monotonic(), _LAST_READ), threading.TIMEOUT_MAX))
+        return answer.result(min(max(deadline - time.monotonic(), _LAST_READ), _LONGEST_READ))
     except TimeoutError:
         return fault_status(table, UnavailableError("the catalog or storage did not answer."))
     except UnavailableError as error:

@@ -8,7 +8,7 @@ from airflow_watermark.core.readiness import time_of
 from airflow_watermark.core.results import CommitRange, SourceFigures
 from airflow_watermark.core.status import State, Status
 from airflow_watermark.core.tables import TableRef, ref_from_dict, ref_to_dict
-from airflow_watermark.core.times import HOUR, MINUTE, show_time, to_millis
+from airflow_watermark.core.times import MINUTE, show_time, to_millis
 
 _VERSION = 1
 _MOST_SOURCES = 50
@@ -71,6 +71,13 @@ class Record:
         return f"the publisher is not running, and last ran at {show_time(self.at - self.at % MINUTE)}{where}"
 
 
+def is_overdue(status: Status) -> bool:
+    """Whether a publisher of ours should have advanced it by now."""
+    if status.publisher_key is None or status.boundaries is None:
+        return False
+    return to_millis(status.checked_at) - (status.published_at or 0) > status.boundaries.granularity + _GRACE
+
+
 def explained(status: Status, record: Record | None) -> Status:
     """A status from table metadata, with the publisher's own reason. The watermark never changes."""
     if status.publisher_key is None or status.state in (State.ROLLED_BACK, State.PAUSED):
@@ -78,8 +85,7 @@ def explained(status: Status, record: Record | None) -> Status:
     now = to_millis(status.checked_at)
     overtaken = status.published_at is not None and (record is None or status.published_at > record.at)
     if record is None or record.is_stale(now):
-        period = status.boundaries.granularity if status.boundaries else HOUR
-        if overtaken and now - (status.published_at or 0) <= period + _GRACE:
+        if overtaken and not is_overdue(status):
             return status  # Something outside Airflow publishes it.
         never = f"the publisher is not running: no Dag has recorded a run for this table ({status.reason})"
         return replace(status, state=State.PUBLISHER_NOT_RUNNING, reason=record.absence if record else never)

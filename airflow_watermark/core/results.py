@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from airflow_watermark.core.status import State, Watermark, sentence
+from airflow_watermark.core.status import State, Watermark, fault_status, sentence, without_table
+from airflow_watermark.core.times import iso, to_millis
+from airflow_watermark.exceptions import TableNotFoundError, WatermarkError
 
 
 class SourceFigures(NamedTuple):
@@ -47,3 +49,21 @@ class PublishResult:
 
     def __str__(self) -> str:
         return sentence(self.table, self.watermark, self.state, self.reason)
+
+
+def failed_result(table: str, error: WatermarkError, lead: str) -> PublishResult:
+    state = State.MISSING if isinstance(error, TableNotFoundError) else fault_status(table, error).state
+    reason = f"{lead}: {without_table(table, error)}"
+    return PublishResult(table=table, advanced=False, watermark=None, state=state, reason=reason)
+
+
+def result_entry(result: PublishResult) -> dict[str, Any]:
+    """A result as JSON."""
+    return {
+        "table": result.table,
+        "advanced": result.advanced,
+        "watermark": iso(to_millis(result.watermark.time)) if result.watermark else None,
+        "snapshot_id": result.watermark.snapshot_id if result.watermark else None,
+        "state": result.state.value,
+        "reason": result.reason,
+    }

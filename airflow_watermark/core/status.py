@@ -83,10 +83,15 @@ def sentence(table: str, watermark: Watermark | None, state: State, reason: str)
     return f"{table} {where}: {reason.rstrip('.')}."
 
 
+def without_table(table: str, error: WatermarkError) -> str:
+    """An error's text, for a sentence that already names the table."""
+    return str(error).removeprefix(f"{table}: ")
+
+
 def fault_status(table: str, error: WatermarkError) -> Status:
     """The status of a table that could not be read."""
     state = State.UNREACHABLE if isinstance(error, UnavailableError) else State.ERROR
-    reason = f"it cannot be read: {str(error).removeprefix(f'{table}: ')}"
+    reason = f"it cannot be read: {without_table(table, error)}"
     return Status(table=table, watermark=None, state=state, reason=reason)
 
 

@@ -70,10 +70,15 @@ def ref_from_dict(data: Mapping[str, Any]) -> TableRef:
         raise ConfigurationError(f"{data!r} names no table. Use IcebergTable or PaimonTable.") from None
 
 
-def ref_id(ref: TableRef) -> str:
-    """A short stable name for keys and URLs. Defaults are left out, so new options do not change it."""
+def given_fields(ref: TableRef) -> dict[str, Any]:
+    """Without the defaults, so that a new option changes no stored name."""
     defaults = asdict(type(ref)(""))
-    given = {key: value for key, value in asdict(ref.polled).items() if value != defaults[key]}
+    return {key: value for key, value in asdict(ref).items() if value != defaults[key]}
+
+
+def ref_id(ref: TableRef) -> str:
+    """A short stable name for keys and URLs."""
+    given = given_fields(ref.polled)
     return hashlib.sha256(json.dumps([ref.format, given], sort_keys=True).encode()).hexdigest()[:20]
 
 

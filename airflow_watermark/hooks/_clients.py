@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 #: Seconds for which a connection is trusted. Each look-up is a round trip to the API server.
 RECHECK_AFTER = 30.0
+#: Seconds for which a client stays in use while its connection cannot be looked up.
+KEEP_WITHOUT_CONNECTION = 1800.0
 
 
 def _look_up(conn_id: str) -> Any:
@@ -39,7 +41,7 @@ class ConnectionClient(Generic[T]):
         self._build = build
         self._lock = threading.Lock()
         self._built: tuple[str, T] | None = None
-        self._check_at = 0.0
+        self._check_at = self._found_at = 0.0
 
     def get(self) -> T:
         built = self._built
@@ -49,12 +51,9 @@ class ConnectionClient(Generic[T]):
         locked = self._lock.acquire(timeout=10)
         try:
             if self._built is None or time.monotonic() >= self._check_at:
-                connection = self._connection()
-                parts = [getattr(connection, key) for key in ("host", "port", "schema", "login", "password")]
-                fingerprint = hashlib.sha256(json.dumps([*parts, connection.extra]).encode()).hexdigest()
-                if self._built is None or self._built[0] != fingerprint:
-                    self._built = (fingerprint, self._build(connection))
+                self._refresh()
                 self._check_at = time.monotonic() + RECHECK_AFTER
+            assert self._built is not None
             return self._built[1]
         finally:
             if locked:
@@ -69,14 +68,25 @@ class ConnectionClient(Generic[T]):
         """After a fault: look the connection up again, as its credentials may have been rotated."""
         self._check_at = 0.0
 
-    def _connection(self) -> Any:
+    def _refresh(self) -> None:
         try:
             connection = _look_up(self._conn_id)
         except Exception as error:
+            # Airflow reports an outage of its API server or secrets backend as a missing connection.
+            if self._built is not None and time.monotonic() - self._found_at < KEEP_WITHOUT_CONNECTION:
+                return
             raise ConfigurationError(
                 f"Connection {self._conn_id!r} could not be read ({describe_error(error)}). Create it with "
                 f"type {self._conn_type!r}, or pass another {self._conn_type}_conn_id."
             ) from None
+        self._found_at = time.monotonic()
+        self._check(connection)
+        parts = [getattr(connection, key) for key in ("host", "port", "schema", "login", "password", "extra")]
+        fingerprint = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+        if self._built is None or self._built[0] != fingerprint:
+            self._built = (fingerprint, self._build(connection))
+
+    def _check(self, connection: Any) -> None:
         if connection.conn_type not in (self._conn_type, "generic", None, ""):
             raise ConfigurationError(
                 f"Connection {self._conn_id!r} has type {connection.conn_type!r}. Pass a connection of "
@@ -91,4 +101,3 @@ class ConnectionClient(Generic[T]):
                 f"The extra of connection {self._conn_id!r} is not a JSON object. "
                 'Write it like {"warehouse": "s3://bucket/path"}.'
             )
-        return connection

@@ -1,8 +1,8 @@
 """Tells Airflow how a publish went."""
 
-import time
 from dataclasses import dataclass
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.core.records import Record
 from airflow_watermark.core.results import PublishResult
 from airflow_watermark.core.tables import IcebergTable
@@ -26,7 +26,7 @@ def report(ref: IcebergTable, result: PublishResult, publisher: Publisher) -> No
     _metrics.published(ref, result)
     record = Record(
         ref=ref,
-        at=time.time_ns() // 10**6,
+        at=now_millis(),
         stale_after=publisher.stale_after,
         state=result.state,
         reason=result.reason,

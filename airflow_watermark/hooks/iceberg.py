@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.sdk import BaseHook
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.core.late import LateReport
 from airflow_watermark.core.policies import Policy
-from airflow_watermark.core.results import PublishResult
-from airflow_watermark.core.status import Reader, State, Status, Watermark, fault_status
+from airflow_watermark.core.results import PublishResult, failed_result
+from airflow_watermark.core.status import Reader, Status, Watermark
 from airflow_watermark.core.tables import IcebergTable, check_table_name
-from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
+from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.hooks._clients import ConnectionClient
 from airflow_watermark.hooks._publishing import Publisher, report
 from airflow_watermark.hooks._readers import ExplainedReader
@@ -103,7 +104,7 @@ class IcebergWatermarkHook(BaseHook):
         from airflow_watermark.iceberg.propagation import capture
 
         names = [tables] if isinstance(tables, str) else tables
-        return [self._call(name, partial(capture, table=name, now=time.time_ns() // 10**6)) for name in names]
+        return [self._call(name, partial(capture, table=name, now=now_millis())) for name in names]
 
     def propagate_watermark(
         self, table: str, inputs: object, *, settings: Mapping[str, object] | None = None
@@ -168,19 +169,13 @@ class IcebergWatermarkHook(BaseHook):
 
     def _report_failure(self, table: str, error: WatermarkError, publisher: Publisher) -> None:
         ref = IcebergTable(str(table).strip(), conn_id=self.iceberg_conn_id, catalog_name=self.catalog_name)
-        state = (
-            State.MISSING if isinstance(error, TableNotFoundError) else fault_status(ref.table, error).state
-        )
         key = ""
         # The table's sensors look for the record under its UUID.
         with suppress(Exception):
             if catalog := self._client.current:
                 key = str(catalog.load_table(ref.table).metadata.table_uuid)
-        reason = f"the publisher failed: {str(error).removeprefix(f'{ref.table}: ')}"
-        failure = PublishResult(
-            table=ref.table, advanced=False, watermark=None, state=state, reason=reason, publisher_key=key
-        )
-        report(ref, failure, publisher)
+        failure = failed_result(ref.table, error, "the publisher failed")
+        report(ref, replace(failure, publisher_key=key), publisher)
 
     def _open(self, connection: Any) -> Catalog:
         from airflow.providers.apache.iceberg.hooks.iceberg import IcebergHook

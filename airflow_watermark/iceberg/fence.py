@@ -21,6 +21,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.utils.properties import property_as_bool
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.core.times import DAY
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 
@@ -56,7 +57,7 @@ def change_table(
     conflicts = 0
     unsure: dict[str, T] = {}
     for _ in range(_ATTEMPTS):
-        now = time.time_ns() // 10**6
+        now = now_millis()
         table = catalog.load_table(name)
         fences = {
             tag: ref.snapshot_id for tag, ref in table.metadata.refs.items() if tag.startswith(FENCE_PREFIX)

@@ -25,13 +25,6 @@ def source_name(value: object) -> str:
     return NULL_SOURCE if value is None else str(value)
 
 
-def digest_of(millis: Values) -> Digest:
-    """The digest of event times that have no nulls, and at least one value."""
-    sketch = Sketch()
-    _feed(sketch, millis)
-    return sketch.digest(*_extremes(millis))
-
-
 def _feed(sketch: Sketch, millis: Values) -> None:
     """Add the lowest rows one by one, and ever thinner samples of the rest.
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_watermark.core.results import PublishResult
-from airflow_watermark.core.times import DAY, MINUTE, iso, parse_duration, to_millis
+from airflow_watermark._clock import now_millis
+from airflow_watermark.core.times import DAY, MINUTE, parse_duration
 from airflow_watermark.hooks._publishing import Publisher
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.ui._link import WatermarkLink
@@ -38,18 +37,6 @@ class IcebergOperator(BaseOperator):
         if stale_after is not None:
             return Publisher(self.dag_id, self.task_id, parse_duration(stale_after, what="stale_after"))
         if previous := context.get("prev_start_date_success"):
-            gap = time.time_ns() // 10**6 - int(previous.timestamp() * 1000)
+            gap = now_millis() - int(previous.timestamp() * 1000)
             return Publisher(self.dag_id, self.task_id, min(max(3 * gap, 15 * MINUTE), 3 * DAY))
         return Publisher(self.dag_id, self.task_id)
-
-
-def result_entry(result: PublishResult) -> dict[str, Any]:
-    """A result as XCom."""
-    return {
-        "table": result.table,
-        "advanced": result.advanced,
-        "watermark": iso(to_millis(result.watermark.time)) if result.watermark else None,
-        "snapshot_id": result.watermark.snapshot_id if result.watermark else None,
-        "state": result.state.value,
-        "reason": result.reason,
-    }

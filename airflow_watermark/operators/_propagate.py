@@ -7,8 +7,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow_watermark.assets._events import announce
+from airflow_watermark.core.results import result_entry
 from airflow_watermark.hooks import _openlineage
-from airflow_watermark.operators._base import IcebergOperator, result_entry
+from airflow_watermark.operators._base import IcebergOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_watermark.assets._events import announce
 from airflow_watermark.core.policies import Policy
-from airflow_watermark.core.results import PublishResult
+from airflow_watermark.core.results import PublishResult, result_entry
 from airflow_watermark.core.settings import EVENT_TIME_COLUMN, as_properties
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
 from airflow_watermark.hooks import _openlineage
 from airflow_watermark.hooks._publishing import report
 from airflow_watermark.hooks._retry import with_retries
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
-from airflow_watermark.operators._base import IcebergOperator, result_entry
+from airflow_watermark.operators._base import IcebergOperator
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

@@ -1,9 +1,9 @@
 """Turns a stored watermark into an instant."""
 
-import time
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.core.times import (
     DAY,
     FUTURE_TOLERANCE,
@@ -57,10 +57,6 @@ class RowClock:
     def _instant(self, stored: int) -> int:
         if stored == END_OF_INPUT:
             # Not the end of time: a writer may start again, and the future is never complete.
-            return now() // MINUTE * MINUTE
+            return now_millis() // MINUTE * MINUTE
         # Flink's watermarks are inclusive.
         return wall_to_instant(stored, self.zone) + 1
-
-
-def now() -> int:
-    return int(time.time() * 1000)

@@ -5,11 +5,12 @@ from dataclasses import replace
 from datetime import UTC
 from functools import cached_property
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.core.status import State, Status, watermark_at
 from airflow_watermark.core.tables import PaimonTable
 from airflow_watermark.core.times import HOUR, MINUTE, parse_zone, show_duration, show_time
 from airflow_watermark.exceptions import TableNotFoundError, WatermarkError
-from airflow_watermark.paimon.clock import RowClock, now
+from airflow_watermark.paimon.clock import RowClock
 from airflow_watermark.paimon.history import MAX_WALK
 from airflow_watermark.paimon.manifests import OutOfReadsError, hidden_files
 from airflow_watermark.paimon.metadata import END_OF_INPUT, Catalog, Schema, Snapshot
@@ -107,8 +108,8 @@ class PaimonReader:
             return State.IDLE, "its writer reached the end of its input, so everything up to now is released"
         if head.watermark == END_OF_INPUT and not self._ref.release_on_end_of_input:
             return State.HELD, _ENDED
-        silent = now() - head.committed_at > SILENT_AFTER
-        if found.uncompacted and (silent or now() - found.carrier.committed_at > SILENT_AFTER):
+        silent = now_millis() - head.committed_at > SILENT_AFTER
+        if found.uncompacted and (silent or now_millis() - found.carrier.committed_at > SILENT_AFTER):
             return State.HELD, _uncompacted(found.uncompacted)
         if silent and head != latest:
             return State.HELD, (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airflow.sdk import BaseSensorOperator, PokeReturnValue
 
 from airflow_watermark import exceptions
+from airflow_watermark._clock import now_millis
 from airflow_watermark._compat import AirflowSkipException, conf
 from airflow_watermark.core.readiness import Goal, holds, release, waiting_line
 from airflow_watermark.core.status import Reader, Status, fault_status
@@ -142,7 +142,7 @@ class WatermarkSensor(BaseSensorOperator):
             kind = getattr(exceptions, str(event.get("error")), WatermarkError)
             raise self._failure(kind(event.get("message", f"The trigger sent {event!r}.")))
         fired_at = event.get("fired_at")
-        if fired_at and time.time_ns() // 10**6 - parse_instant(fired_at) > _FRESH_FOR:
+        if fired_at and now_millis() - parse_instant(fired_at) > _FRESH_FOR:
             # It waited in a paused Dag or a full pool, perhaps through a reset or a rollback.
             result: dict[str, Any] = self.execute(context)
             return result

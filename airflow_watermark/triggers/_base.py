@@ -1,7 +1,6 @@
 """The waiting that every watermark trigger does."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
@@ -9,6 +8,7 @@ from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.core.readiness import Goal, holds, release, waiting_line
 from airflow_watermark.core.status import Status, fault_status
 from airflow_watermark.core.tables import TableRef
@@ -59,7 +59,7 @@ class WatermarkTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         try:
-            payload = {"status": "ready", **await self._wait(), "fired_at": iso(time.time_ns() // 10**6)}
+            payload = {"status": "ready", **await self._wait(), "fired_at": iso(now_millis())}
         except WatermarkError as error:
             # Not raised: with soft_fail, Airflow would skip the task.
             payload = {"status": "error", "error": type(error).__name__, "message": str(error)}

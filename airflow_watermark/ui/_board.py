@@ -9,7 +9,7 @@ import pendulum
 
 from airflow_watermark.core.readiness import time_of
 from airflow_watermark.core.records import Record, explained
-from airflow_watermark.core.status import State, Status, fault_status
+from airflow_watermark.core.status import State, Status, fault_status, without_table
 from airflow_watermark.core.tables import TableRef, ref_id
 from airflow_watermark.core.times import to_millis
 from airflow_watermark.exceptions import WatermarkError
@@ -138,7 +138,7 @@ def _judge(row: Row, reading: Status | WatermarkError | None, now: pendulum.Date
         row.checked_at = record.at
         if isinstance(reading, WatermarkError):
             # The API server may lack the network or the rights that workers and triggerers have.
-            row.read_error = str(reading).removeprefix(f"{row.ref.table}: ")
+            row.read_error = without_table(row.ref.table, reading)
     elif isinstance(reading, WatermarkError):
         status = fault_status(row.ref.table, reading)
         row.state, row.reason, row.checked_at = status.state, status.reason, row.now

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from airflow_watermark.core.results import SourceFigures
+from airflow_watermark.core.status import without_table
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.ui._board import Row
 from airflow_watermark.ui._history import Commit, History, Partition, partitions
@@ -34,7 +35,7 @@ def detail_of(row: Row, reading: History | WatermarkError | None) -> Detail:
     if isinstance(reading, History):
         history = reading
     else:
-        error = reading and str(reading).removeprefix(f"{row.ref.table}: ")
+        error = reading and without_table(row.ref.table, reading)
         # What the publisher saw stands in.
         seen = reversed(record.commits if record else ())
         history = History(

@@ -21,6 +21,7 @@ from airflow.utils.session import create_session
 from sqlalchemy import and_, func, or_, select
 from sqlalchemy.orm import Session
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.core.records import Record
 from airflow_watermark.core.tables import PaimonTable, TableRef, ref_to_dict
 from airflow_watermark.core.times import parse_instant, to_millis
@@ -113,7 +114,7 @@ class InventoryCache:
                 _observe(inventory, ref, Use(Role.WAITS, row.dag_id, row.task_id))
         for ref, use in (*_past_waits(session, tasks), *_watchers(list(triggers.values()))):
             _observe(inventory, ref, use)
-        now = time.time_ns() // 10**6
+        now = now_millis()
         for record in inventory.records.values():
             publisher = tasks.get((record.dag_id or "", record.task_id or ""))
             # An old record outlives its task, or the table's place in that task's list.

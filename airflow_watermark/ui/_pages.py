@@ -1,6 +1,5 @@
 """Renders the pages. Everything is escaped unless it is marked otherwise here."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -10,7 +9,7 @@ from markupsafe import Markup, escape
 
 from airflow_watermark.core.remedies import REMEDIES
 from airflow_watermark.core.status import State
-from airflow_watermark.core.tables import TableRef
+from airflow_watermark.core.tables import TableRef, given_fields
 from airflow_watermark.core.times import SECOND, show_duration, show_time, to_plain_datetime
 from airflow_watermark.ui._inventory import Use, Waiter
 
@@ -40,8 +39,9 @@ def _remedy(state: State) -> Markup:
 
 
 def _address(ref: TableRef) -> str:
-    defaults = asdict(type(ref)(ref.table, conn_id=ref.conn_id))
-    options = [f"{key}={value}" for key, value in asdict(ref).items() if value != defaults[key]]
+    options = [
+        f"{key}={value}" for key, value in given_fields(ref).items() if key not in ("table", "conn_id")
+    ]
     return " · ".join([ref.format.capitalize(), ref.conn_id, *options])
 
 

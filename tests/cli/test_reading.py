@@ -84,6 +84,13 @@ def test_status_reads_a_paimon_warehouse_by_a_relative_path(command, paimon, mon
     assert command(*arguments, "--timezone", "Asia/Shanghai").json[1]["watermark"] == "2026-03-01T03:00:00Z"
 
 
+def test_a_paimon_rest_warehouse_is_a_name_and_not_a_path(command, paimon, paimon_rest):
+    paimon.commit("10:59:59.999")
+    options = [f"--option={key}={value}" for key, value in paimon.options.items() if key != "warehouse"]
+    ran = command("status", ORDERS, "--warehouse", "my lake", *options, "--json")
+    assert ran.json[0]["watermark"] == "2026-03-01T11:00:00Z"
+
+
 def test_a_connection_decides_the_format(command, lake, paimon):
     lake.create()
     publish(lake, "10:20")
@@ -102,11 +109,11 @@ def test_explain_names_the_stalled_source_and_the_remedy_and_writes_nothing(cli,
     assert text.out.startswith('lake.orders holds at 2026-03-01 10:00 UTC: source "us" has sent nothing')
     assert next(line for line in text.out.splitlines() if "slowest" in line).startswith("us ")
     assert REMEDIES[State.HELD] in text.out
-    assert [(source["name"], source["reached"]) for source in data["sources"]] == [
+    assert [(source["name"], source["progress"]) for source in data["sources"]] == [
         ("us", "2026-03-01T10:40:00Z"),
         ("eu", "2026-03-01T12:29:00Z"),
     ]
-    assert data["commits"][0]["lowest"] == "2026-03-01T12:29:00Z"
+    assert data["commits"][0]["min_event_time"] == "2026-03-01T12:29:00Z"
     assert data["settings"]["watermark.source-column"] == "shard"
     assert (data["next_publish"]["advanced"], data["state"]) == (False, "held")
     assert lake.load().metadata_location == before

@@ -96,6 +96,18 @@ def test_the_client_is_reused_until_the_connection_changes(lake, rest, monkeypat
     assert rest.clients == 2
 
 
+def test_an_open_client_outlasts_a_brief_failure_to_look_its_connection_up(lake, hook, monkeypatch):
+    monkeypatch.setattr(_clients, "RECHECK_AFTER", 0)
+    lake.create()
+    publish(lake, "10:20")
+    watermark = hook.get_watermark(ORDERS)
+    monkeypatch.delenv("AIRFLOW_CONN_ICEBERG_DEFAULT")
+    assert hook.get_watermark(ORDERS) == watermark
+    monkeypatch.setattr(_clients, "KEEP_WITHOUT_CONNECTION", 0)
+    with pytest.raises(ConfigurationError, match="could not be read"):
+        hook.get_watermark(ORDERS)
+
+
 @pytest.mark.parametrize(("conn_id", "etags"), [("iceberg_default", False), ("rest", True), ("rest", False)])
 def test_unchanged_metadata_is_not_parsed_again(lake, rest, monkeypatch, conn_id, etags):
     rest.etags, parsed, status_of = etags, [], reader.status_of
