@@ -59,7 +59,7 @@ def decide(
 
     Take ``now`` before loading the table, or commits made in between would look like idleness.
     """
-    if settings.paused:
+    if settings.paused and not settings.source_column:
         return Decision(None, State.PAUSED, lambda: reasons.PAUSED)
     rule = policy or settings.built_in_policy()
     if settings.source_column:
@@ -71,6 +71,9 @@ def decide(
     new_source = any(name is not None and name not in memory.sources for name in survey.windows)
     remember = new_source or survey.fresh >= _REMEMBER_AFTER_COMMITS
 
+    if settings.paused:  # Sources that appear meanwhile must still be remembered.
+        return Decision(None, State.PAUSED, lambda: reasons.PAUSED, progress, remember)
+    survey.check_readable(settings)
     if survey.only_future(settings):
         return Decision(None, State.HELD, lambda: reasons.future(survey.read), progress, remember)
 

@@ -54,6 +54,8 @@ class Findings:
     sources: Mapping[str, Evidence | None] = field(default_factory=dict)
     #: The highest event time that was set aside for being in the future.
     future: int | None = None
+    #: What is wrong with the first value that is no time at all.
+    unreadable: str | None = None
 
     @property
     def only_future(self) -> bool:

@@ -14,6 +14,9 @@ class Foreign:
     #: ``(key, unit)`` pairs. A key ending in ``*`` is a prefix; the unit may be ``iso``.
     keys: tuple[tuple[str, str], ...]
 
+    def names(self, key: str) -> bool:
+        return any(key == own or (own.endswith("*") and key.startswith(own[:-1])) for own, _ in self.keys)
+
     def __str__(self) -> str:
         return f"{self.place} {self.keys[0][0]}"
 

@@ -67,16 +67,20 @@ class Cursor:
     table_uuid: str
     snapshot_id: int
     position: Position
+    #: The newest release that it knew. One that was being published meanwhile can make more rows late.
+    watermark: int | None
 
     def __str__(self) -> str:
-        return f"1:{self.table_uuid}:{self.snapshot_id}:{self.position.sequence}:{self.position.committed_at}"
+        watermark = "" if self.watermark is None else self.watermark
+        return ":".join(map(str, (1, self.table_uuid, self.snapshot_id, *self.position, watermark)))
 
     @classmethod
     def parse(cls, text: str) -> "Cursor":
         try:
-            version, table_uuid, snapshot_id, sequence, committed_at = str(text).strip().split(":")
+            version, table_uuid, snapshot_id, sequence, committed_at, watermark = str(text).strip().split(":")
             if version == "1":
-                return cls(table_uuid, int(snapshot_id), Position(int(sequence), int(committed_at)))
+                position = Position(int(sequence), int(committed_at))
+                return cls(table_uuid, int(snapshot_id), position, int(watermark) if watermark else None)
         except ValueError:
             pass
         raise ConfigurationError(f"{text!r} is not a late-data cursor. Pass the cursor of an earlier report.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from urllib.parse import unquote
 
 _SENSITIVE = re.compile(r"secret|passw|token|credential|key|signature|authorization|connection-string", re.I)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^\s]+)(@)")
@@ -23,7 +24,9 @@ def _secrets(options: Mapping[str, object]) -> set[str]:
         if isinstance(value, Mapping):
             found |= _secrets(value)
         elif isinstance(value, str):
-            found |= {match[2] for match in _URL_PASSWORD.finditer(value)}
+            for match in _URL_PASSWORD.finditer(value):
+                # A URL parser splits a password that was not escaped, and reports a piece as the host.
+                found |= {match[2], unquote(match[2]), *re.split(r"[@:/?#]", match[2])}
             if _SENSITIVE.search(key) and not key.endswith(("uri", "url", "provider")):
                 found |= {value, value.rpartition(":")[2]}
     # Masking a very short value would shred the message.

@@ -78,7 +78,7 @@ def parse_settings(properties: Mapping[str, str]) -> Settings:
     parsers = {**_PARSERS, PREFIX + "valid-from": _optional(partial(parse_instant, zone=zone))}
     settings = Settings(**{_field(key): parsers[key](value, what=key) for key, value in given.items()})
     for key in unknown:
-        if not (settings.read_from and key in dict(settings.read_from.keys)):
+        if not (settings.read_from and settings.read_from.names(key)):
             raise _unknown(key)
     if settings.expected_sources and not settings.source_column:
         raise ConfigurationError(

@@ -48,6 +48,15 @@ class Survey:
     #: How many commits came after the stored per-source state.
     fresh: int = 0
 
+    def check_readable(self, settings: Settings) -> None:
+        """A commit cannot be mended, so a value that is no time is an error only while it is recent."""
+        for commit in self.read if None in self.windows else self.read[: settings.window_commits]:
+            if commit.findings.unreadable:
+                raise ConfigurationError(
+                    f"{commit.findings.unreadable} This lasts until commit {commit.snapshot_id} "
+                    "has left the window."
+                )
+
     def only_future(self, settings: Settings) -> bool:
         """Whether a whole window's worth of the newest commits is dated in the future."""
         newest = self.read[: settings.window_commits]

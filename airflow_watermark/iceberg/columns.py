@@ -53,16 +53,23 @@ class TimeColumn(Column):
         millis = times.scale_to_millis(int.from_bytes(bound, "little", signed=True), self.unit)
         return times.wall_to_instant(min(max(millis, times.EARLIEST), times.LATEST), self.zone)
 
-    def to_millis(self, values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-        """Epoch ms as int64, rounded down, with nulls kept."""
+    def to_millis(
+        self, values: pa.Array | pa.ChunkedArray, unreadable: list[str] | None = None
+    ) -> pa.Array | pa.ChunkedArray:
+        """Epoch ms as int64, rounded down, with nulls kept.
+
+        Text that is no time is an error. Given ``unreadable``, it is null, and the first error goes there.
+        """
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
         if self.unit is None:
-            return self._parse(values)
+            return self._parse(values, unreadable)
         unit = values.type.unit if pa.types.is_timestamp(values.type) else self.unit
         return _localize(_scale(values.cast(pa.int64()), unit), self.zone)
 
-    def _parse(self, values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    def _parse(
+        self, values: pa.Array | pa.ChunkedArray, unreadable: list[str] | None
+    ) -> pa.Array | pa.ChunkedArray:
         values = values.cast(pa.large_string())
         for kind, zone in ((pa.timestamp("us", "UTC"), UTC), (pa.timestamp("us"), self.zone)):
             try:
@@ -71,13 +78,20 @@ class TimeColumn(Column):
                 continue
         # Mixed or looser spellings: parse each distinct one.
         distinct = pc.unique(values)
-        parsed = pa.array([self._parse_one(text) for text in distinct.to_pylist()], pa.int64())
+        parsed = pa.array([self._parse_one(text, unreadable) for text in distinct.to_pylist()], pa.int64())
         return parsed.take(pc.index_in(values, distinct))
 
-    def _parse_one(self, text: str | None) -> int | None:
+    def _parse_one(self, text: str | None, unreadable: list[str] | None) -> int | None:
         if text is None or not text.strip():
             return None
-        moment = times.parse_datetime(text[:80], what=f"In column {self.name!r}, the value")
+        try:
+            moment = times.parse_datetime(text[:80], what=f"In column {self.name!r}, the value")
+        except ConfigurationError as error:
+            if unreadable is None:
+                raise
+            if not unreadable:
+                unreadable.append(str(error))
+            return None
         if moment.tzinfo is not None:
             return times.to_millis(moment)
         return times.wall_to_instant(times.to_millis(moment.replace(tzinfo=UTC)), self.zone)

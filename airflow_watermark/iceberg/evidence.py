@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyiceberg.manifest import DataFile, ManifestContent, ManifestEntryStatus, read_manifest_list
 from pyiceberg.table import Table
@@ -40,14 +40,16 @@ class EvidenceReader:
             limit=limit,
             digests=self.policy.needs_digest,
         )
+        unreadable: list[str] = []
         # A rewrite's stamp describes the caller's rows, not those that the commit added.
         if rewrite or not self._add_stamp(tally, snapshot, limit):
             wanted = [column for column in (self.columns.time, self.columns.source) if column]
             for file in added_files(self.table, snapshot):
                 if not self._add_bounds(tally, file, limit):
                     for times, *sources in scan(self.table, file, wanted):
-                        tally.add_rows(self.columns.time.to_millis(times), sources[0] if sources else None)
-        return tally.findings()
+                        millis = self.columns.time.to_millis(times, unreadable)
+                        tally.add_rows(millis, sources[0] if sources else None)
+        return replace(tally.findings(), unreadable=next(iter(unreadable), None))
 
     def _suffices(self, figures: Figures, digest: Digest | None, limit: int) -> bool:
         low, high, _ = figures

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow.compute as pc
 from pyiceberg.catalog import Catalog
@@ -9,17 +10,17 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 
 from airflow_watermark.core import state
-from airflow_watermark.core.boundaries import Boundaries
 from airflow_watermark.core.evidence import Position
 from airflow_watermark.core.late import Cursor, LatePartition, LateReport
 from airflow_watermark.core.tables import check_table_name
-from airflow_watermark.core.times import MINUTE, show_time, to_datetime
+from airflow_watermark.core.times import EARLIEST, show_time, to_datetime
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.iceberg.columns import TimeColumn, find_columns
 from airflow_watermark.iceberg.evidence import added_files, bounds_of, timed_rows
 from airflow_watermark.iceberg.faults import translated
 from airflow_watermark.iceberg.lineage import figure, position_of
 from airflow_watermark.iceberg.scan import scan
+from airflow_watermark.iceberg.statistics import Values, rows_by_partition
 from airflow_watermark.iceberg.view import TableView
 
 
@@ -45,24 +46,23 @@ def find_late(
         if first and first.table_uuid != uuid:
             first = None
             gaps.append("the cursor is from another table of this name, so the report starts afresh")
-        if last is None or last.table_uuid != uuid:
-            last = Cursor(uuid, head.snapshot_id, position_of(head))
-        if first and first.position > last.position:
-            last = first  # A rollback took the cursor's snapshot away; going back would repeat arrivals.
-
         releases = state.read_releases(view.properties)
-        late, changed = Counter[int](), Counter[int]()
-        for snapshot, rewrite in view.lineage.with_rows() if releases else ():
-            position = position_of(snapshot)
-            if first and position <= first.position:
-                break
-            watermark = in_force(releases, position)
-            if watermark is not None and position <= last.position:
-                # An upsert's rows may replace ones that were there in time.
-                counts = changed if rewrite or figure(snapshot, "added-delete-files") else late
-                for start, rows in _rows_below(loaded, snapshot, column, watermark, view.settings.boundaries):
-                    counts[start] += rows
+        if last is None or last.table_uuid != uuid:
+            last = Cursor(
+                uuid, head.snapshot_id, position_of(head), releases[-1].watermark if releases else None
+            )
+        if first and first.position > last.position:
+            # A rollback took the cursor's snapshot away; going back would repeat arrivals.
+            last = replace(first, watermark=last.watermark)
+
+        late, changed, unreadable = Counter[int](), Counter[int](), list[str]()
+        for snapshot, rewrite, span in _unchecked(view, releases, first, last):
+            # An upsert's rows may replace ones that were there in time.
+            counts = changed if rewrite or figure(snapshot, "added-delete-files") else late
+            for millis in _times_within(loaded, snapshot, column, span, unreadable):
+                counts.update(rows_by_partition(millis, view.settings.boundaries))
         gaps += _gaps(view, releases, first)
+        gaps += [f"some rows have no readable event time ({problem})" for problem in unreadable]
 
     valid_from, boundaries = view.settings.valid_from, view.settings.boundaries
     partitions = [
@@ -78,21 +78,43 @@ def in_force(releases: Sequence[state.Release], position: Position) -> int | Non
     return next((release.watermark for release in reversed(releases) if release.position < position), None)
 
 
-def _rows_below(
-    table: Table, snapshot: Snapshot, column: TimeColumn, watermark: int, boundaries: Boundaries
-) -> Iterator[tuple[int, int]]:
-    """``(partition start, rows)`` pairs. Only files that reach below the watermark are opened."""
+def _unchecked(
+    view: TableView, releases: Sequence[state.Release], first: Cursor | None, last: Cursor
+) -> Iterator[tuple[Snapshot, bool, tuple[int, int]]]:
+    """Each commit, whether it is a rewrite, and the event times that are late in it and not yet reported."""
+    before, now = _known_to(first, releases), _known_to(last, releases)
+    for snapshot, rewrite in view.lineage.with_rows() if now else ():
+        position = position_of(snapshot)
+        if position > last.position:
+            continue
+        covered = first is not None and position <= first.position
+        low, high = in_force(before, position) if covered else None, in_force(now, position)
+        if covered and low == high:
+            return
+        if high is not None:
+            yield snapshot, rewrite, (EARLIEST if low is None else low, high)
+
+
+def _known_to(cursor: Cursor | None, releases: Sequence[state.Release]) -> Sequence[state.Release]:
+    if cursor is None or cursor.watermark is None:
+        return []
+    earlier = [release for release in releases if release.position <= cursor.position]
+    ends = [n + 1 for n, release in enumerate(earlier) if release.watermark == cursor.watermark]
+    return earlier[: ends[-1]] if ends else earlier
+
+
+def _times_within(
+    table: Table, snapshot: Snapshot, column: TimeColumn, span: tuple[int, int], unreadable: list[str]
+) -> Iterator[Values]:
+    """Only files that reach into the span are opened."""
+    low, high = span
     for file in added_files(table, snapshot):
         bounds = bounds_of(file, column)
-        if timed_rows(file, column) == 0 or (bounds and bounds[0] >= watermark):
+        if timed_rows(file, column) == 0 or (bounds and bounds[0] >= high):
             continue
         for (values,) in scan(table, file, [column]):
-            millis = column.to_millis(values)
-            below = millis.filter(pc.less(millis, watermark))
-            # Boundaries fall on whole minutes, so only distinct minutes need the calendar.
-            minutes = pc.floor(pc.divide(below.cast("float64"), MINUTE))
-            for entry in pc.value_counts(minutes).to_pylist():
-                yield boundaries.floor(int(entry["values"]) * MINUTE), entry["counts"]
+            millis = column.to_millis(values, unreadable)
+            yield millis.filter(pc.and_(pc.greater_equal(millis, low), pc.less(millis, high)))
 
 
 def _gaps(view: TableView, releases: Sequence[state.Release], since: Cursor | None) -> Iterator[str]:

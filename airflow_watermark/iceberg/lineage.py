@@ -80,8 +80,9 @@ class Lineage:
             if root.parent_snapshot_id is not None or snapshot_id in self.by_id:
                 return False
             before = _records_before(root)
-            if before is not None and anchor.total_records is not None:
-                return before == anchor.total_records
+            # Equal totals prove nothing: the lost commit may only have updated rows.
+            if before is not None and anchor.total_records not in (None, before):
+                return False
         return None
 
     def _follows_directly(self, position: Position) -> bool:

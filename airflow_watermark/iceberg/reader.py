@@ -7,7 +7,7 @@ import pendulum
 from pyiceberg.catalog import Catalog
 
 from airflow_watermark.core import reasons
-from airflow_watermark.core.foreign import Foreign, parse_foreign
+from airflow_watermark.core.foreign import parse_foreign
 from airflow_watermark.core.settings import EVENT_TIME_COLUMN
 from airflow_watermark.core.state import Basis
 from airflow_watermark.core.status import State, Status
@@ -43,7 +43,9 @@ class IcebergReader:
         self._on_fault = on_fault
         self._table = check_table_name(table)
         with translated(self._table, {}):
-            self._foreign = parse_foreign(read_from) if read_from else None
+            if read_from:
+                parse_foreign(read_from)
+        self._override = {"watermark.read-from": read_from} if read_from else None
         self._watcher: MetadataWatcher | None = None
         self._status: Status | None = None
 
@@ -67,7 +69,7 @@ class IcebergReader:
                 metadata = self._watcher.load_if_changed()
                 now = pendulum.now("UTC")
                 if metadata is not None:
-                    known = status_of(self._table, TableView(metadata), to_millis(now), self._foreign)
+                    known = status_of(self._table, TableView(metadata, self._override), to_millis(now))
         except TableNotFoundError:
             reason = f"the table does not exist yet in catalog {catalog.name!r}"
             return Status(table=self._table, watermark=None, state=State.MISSING, reason=reason)
@@ -79,9 +81,9 @@ class IcebergReader:
         return status
 
 
-def status_of(name: str, view: TableView, now: int, foreign: Foreign | None = None) -> Status:
+def status_of(name: str, view: TableView, now: int) -> Status:
     settings = view.settings
-    if foreign := foreign or settings.read_from:
+    if foreign := settings.read_from:
         watermark, reason = read_foreign(view, foreign, now)
         state = State.ADVANCING if watermark else State.WARMING_UP
         return Status(

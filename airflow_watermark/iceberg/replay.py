@@ -16,14 +16,14 @@ from airflow_watermark.core.backtest.candidates import SOURCE_COLUMN, SOURCE_LIS
 from airflow_watermark.core.backtest.trace import Landing, Trace
 from airflow_watermark.core.settings import Settings, as_properties
 from airflow_watermark.core.tables import check_table_name
-from airflow_watermark.core.times import FUTURE_TOLERANCE, MINUTE, show_duration
+from airflow_watermark.core.times import FUTURE_TOLERANCE, show_duration
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.iceberg.columns import Columns, find_columns
 from airflow_watermark.iceberg.evidence import added_files
 from airflow_watermark.iceberg.faults import translated
 from airflow_watermark.iceberg.lineage import figure, position_of
 from airflow_watermark.iceberg.scan import scan
-from airflow_watermark.iceberg.statistics import Tally
+from airflow_watermark.iceberg.statistics import Tally, rows_by_partition
 from airflow_watermark.iceberg.view import TableView
 
 #: Most of the time goes in waiting for storage.
@@ -100,10 +100,7 @@ def _read(table: Table, settings: Settings, columns: Columns, commit: tuple[Snap
                 by_source.add_rows(millis, sources[0])
             believed = millis.filter(pc.less_equal(millis, limit))
             future += len(millis) - millis.null_count - len(believed)
-            # Boundaries fall on whole minutes, so only distinct minutes need the calendar.
-            minutes = pc.floor(pc.divide(believed.cast("float64"), MINUTE))
-            for entry in pc.value_counts(minutes).to_pylist():
-                rows[settings.boundaries.floor(int(entry["values"]) * MINUTE)] += entry["counts"]
+            rows.update(rows_by_partition(believed, settings.boundaries))
     return Landing(
         snapshot.snapshot_id,
         position_of(snapshot),

@@ -53,6 +53,7 @@ def reset(catalog: Catalog, table: str, to: object, *, dry_run: bool = False) ->
             watermark = watermark_at(target, head.snapshot_id)
             releases.append(state.Release(target, anchor.position, now, state.Basis.RESET))
             properties |= state.write_published(target, anchor, state.Basis.RESET, now)
+        if releases:
             properties |= state.write_releases(releases)
 
         result = PublishResult(
@@ -61,7 +62,7 @@ def reset(catalog: Catalog, table: str, to: object, *, dry_run: bool = False) ->
             watermark=watermark,
             previous=watermark_at(before.watermark, before.snapshot_id or 0) if before else None,
             state=State.PAUSED if settings.paused else State.ADVANCING if watermark else State.WARMING_UP,
-            reason="reset by hand" + (f" from {show_time(before.watermark)}" if before else ""),
+            reason=_reason(before, _salvage(lambda: state.read_sources(view.properties))),
         )
         # Tags above the new value, or on rows that a rollback took away, would claim too much.
         stale = [
@@ -79,6 +80,16 @@ def reset(catalog: Catalog, table: str, to: object, *, dry_run: bool = False) ->
         )
 
     return changes.apply(catalog, table, plan, dry_run=dry_run)
+
+
+def _reason(before: state.Published | None, sources: state.StoredSources | None) -> str:
+    reason = "reset by hand" + (f" from {show_time(before.watermark)}" if before else "")
+    if sources and sources.memory.sources:
+        reason += (
+            f"; it forgets the progress of {len(sources.memory.sources):,} sources, and one with no retained "
+            "commit then holds the table only if it is in watermark.expected-sources"
+        )
+    return reason
 
 
 def _salvage(read: Callable[[], T]) -> T | None:

@@ -1,6 +1,7 @@
 """Sums up the event times of one commit, from whole files or from batches of rows."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -9,9 +10,11 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_watermark.core.boundaries import Boundaries
 from airflow_watermark.core.digest import Digest, Sketch
 from airflow_watermark.core.evidence import NULL_SOURCE, Evidence, Findings, combine
 from airflow_watermark.core.settings import Settings
+from airflow_watermark.core.times import MINUTE
 from airflow_watermark.core.windows import check_source_count
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
@@ -23,6 +26,16 @@ _TAIL = 0.2
 
 def source_name(value: object) -> str:
     return NULL_SOURCE if value is None else str(value)
+
+
+def rows_by_partition(millis: Values, boundaries: Boundaries) -> Counter[int]:
+    """How many of these times, none of them null, fall in the partition that starts at each boundary."""
+    rows = Counter[int]()
+    # Boundaries fall on whole minutes, so only distinct minutes need the calendar.
+    minutes = pc.floor(pc.divide(millis.cast("float64"), MINUTE))
+    for entry in pc.value_counts(minutes).to_pylist():
+        rows[boundaries.floor(int(entry["values"]) * MINUTE)] += entry["counts"]
+    return rows
 
 
 def _feed(sketch: Sketch, millis: Values) -> None:

@@ -13,7 +13,7 @@ from airflow_watermark.iceberg.lineage import Lineage
 
 
 class TableView:
-    """``supplied`` holds settings that the table lacks, as properties."""
+    """``supplied`` holds settings to use beside or over the table's, as properties."""
 
     def __init__(self, metadata: TableMetadata, supplied: dict[str, str] | None = None) -> None:
         state.check_version(metadata.properties)

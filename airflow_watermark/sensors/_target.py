@@ -33,6 +33,8 @@ def find_target(
     if floor_target is not None:
         boundaries = Boundaries(parse_granularity(floor_target, what="floor_target"), zone)
         target, start = boundaries.floor(target), None if start is None else boundaries.floor(start)
+        if start is None or start >= target:
+            start = boundaries.floor(target - 1)
     return target, start if start is not None and start < target else None
 
 

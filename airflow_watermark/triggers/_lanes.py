@@ -22,6 +22,8 @@ READ_TIMEOUT = 60.0
 # Parsing holds the GIL, so more threads would only starve the event loop.
 _THREADS = 4
 _MOST_LEFT_BEHIND = 16
+#: Seconds between reads past that limit. The old ones may never end, even once the catalog is back.
+_PROBE_EVERY = 300.0
 
 
 class _DaemonThreads(Executor):
@@ -50,15 +52,18 @@ class Lane:
     def __init__(self, ref: TableRef) -> None:
         self.hook = hook_for(ref)
         self.tables = 0
+        self._probe_at = 0.0
         self._slots = asyncio.Semaphore(_THREADS)
         self._left_behind: set[asyncio.Future[Any]] = set()
 
     async def run(self, table: str, call: Callable[[], T]) -> T:
         async with self._slots:
-            if len(self._left_behind) >= _MOST_LEFT_BEHIND:
+            now = asyncio.get_running_loop().time()
+            if len(self._left_behind) >= _MOST_LEFT_BEHIND and now < self._probe_at:
                 raise UnavailableError(
                     f"{table}: {len(self._left_behind)} earlier reads are still unanswered."
                 )
+            self._probe_at = now + _PROBE_EVERY
             # Through asgiref, so that Airflow 3.1 can reach its supervisor from the thread.
             work = asyncio.ensure_future(sync_to_async(call, thread_sensitive=False, executor=_EXECUTOR)())
             try:
@@ -69,7 +74,9 @@ class Lane:
             if not work.done():
                 raise UnavailableError(f"{table}: no answer within {READ_TIMEOUT:g} s.")
             self._left_behind.discard(work)
-            return work.result()
+            result = work.result()
+            self._left_behind.clear()  # It answers again.
+            return result
 
     def _finished(self, work: asyncio.Future[Any]) -> None:
         self._left_behind.discard(work)

@@ -11,3 +11,8 @@ def test_secrets_in_options_and_urls_are_masked():
     assert describe_error(error, options) == (
         "OSError: *** *** postgresql://me:***@db/lake http://s3/x?X-Amz-Signature=***&a=1"
     )
+
+
+def test_a_password_that_a_url_parser_split_is_masked():
+    options = {"uri": "postgresql://me:p@ssw0rdHunter@db/lake"}
+    assert describe_error(OSError('no host "ssw0rdHunter@db"'), options) == 'OSError: no host "***@db"'

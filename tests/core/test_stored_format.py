@@ -62,6 +62,6 @@ def test_snapshot_summaries():
 
 
 def test_late_data_cursors():
-    text = f"1:{UUID}:42:7:1772364000000"
-    assert Cursor.parse(text) == Cursor(UUID, 42, Position(7, 1772364000000))
+    text = f"1:{UUID}:42:7:1772364000000:1772362800000"
+    assert Cursor.parse(text) == Cursor(UUID, 42, Position(7, 1772364000000), 1772362800000)
     assert str(Cursor.parse(text)) == text

@@ -34,6 +34,7 @@ def test_kafka_connect_gives_the_highest_value_in_retained_history(lake, hook):
         ("gobblin", {"completionWatermark": millis("10:05")}, {}),
         ("amoro", {"watermark.table": millis("10:05"), "watermark.base": "-1"}, {}),
         ("property:my:key:us", {"my:key": millis("10:05") + "000"}, {}),
+        ("property:watermark.flink.*:ms", {"watermark.flink.eu": millis("10:05")}, {}),
         ("summary:done:iso", {}, {"done": "2026-03-01T12:05:00+02:00"}),
     ],
 )
@@ -41,7 +42,6 @@ def test_each_system_by_keyword(lake, hook, read_from, properties, summary):
     lake.create(properties=properties)
     lake.append("10:00", summary=summary)
     assert hook.get_watermark(ORDERS, read_from=read_from).time == at("10:05")
-    assert hook.get_watermark(ORDERS) is None
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,41 @@ def test_late_rows_are_reported_once_and_a_rewrite_only_as_changed(lake, hook, v
     assert hook.get_late_data(ORDERS, until=first.cursor) == first
 
 
+@pytest.mark.parametrize("first_ever", [False, True])
+def test_a_check_that_overlaps_a_publish_loses_and_repeats_nothing(lake, hook, monkeypatch, first_ever):
+    lake.create()
+    publish(lake, "10:20")
+    if first_ever:
+        lake.load().transaction().remove_properties(
+            *filter(state.is_state_key, lake.load().properties)
+        ).commit_transaction()
+    lake.append("11:20")
+    reports, commit = [], lake.catalog.commit_table
+
+    def commit_after_a_check(*args):
+        monkeypatch.setattr(lake.catalog, "commit_table", commit)
+        lake.append("09:30", "10:30")
+        reports.append(hook.get_late_data(ORDERS))
+        return commit(*args)
+
+    monkeypatch.setattr(lake.catalog, "commit_table", commit_after_a_check)
+    assert publish(lake).watermark.time == at("11:00")
+    for _ in range(2):
+        reports.append(hook.get_late_data(ORDERS, since=reports[-1].cursor))
+
+    nine, ten = {"09:00": (1, 0)}, {"10:00": (1, 0)}
+    assert [counts(report) for report in reports] == ([{}, nine | ten, {}] if first_ever else [nine, ten, {}])
+    assert hook.get_late_data(ORDERS, until=reports[0].cursor) == reports[0]
+
+
+def test_removing_the_watermark_loses_no_late_rows(lake, hook):
+    lake.create()
+    publish(lake, "11:20")
+    lake.append("08:10")
+    hook.reset_watermark(ORDERS, None)
+    assert counts(hook.get_late_data(ORDERS)) == {"08:00": (1, 0)}
+
+
 def test_each_commit_is_measured_against_the_watermark_of_its_time(lake, hook):
     lake.create()
     publish(lake, "09:20")

@@ -58,6 +58,17 @@ def test_a_rollback_that_no_publisher_saw_is_still_proved_after_expiry(lake, hoo
     assert_not_ready(hook)
 
 
+def test_a_noted_rollback_does_not_heal_because_the_row_totals_agree(lake, hook):
+    lake.create()
+    early = lake.append("09:20")
+    lake.append()
+    publish(lake)
+    roll_back(lake, early)
+    assert publish(lake, "12:20").state == "rolled back"
+    lake.expire()
+    assert_not_ready(hook)
+
+
 def test_rolling_forward_again_restores_the_watermark(lake, hook, early):
     head = lake.load().metadata.current_snapshot_id
     roll_back(lake, early)

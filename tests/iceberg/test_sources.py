@@ -51,6 +51,32 @@ def test_a_new_source_is_remembered_even_without_an_advance(lake):
     assert '"b"' in tick(lake, "12:10", ["a"]).reason
 
 
+def test_a_source_that_appears_during_a_pause_is_remembered(lake):
+    lake.create(source_column="shard")
+    tick(lake, "09:10", ["a"])
+    lake.set(paused="true")
+    assert tick(lake, "10:10", ["a", "b"]).state == "paused"
+    lake.append("11:00", committed="11:00")
+    lake.expire()
+    lake.set(paused="false")
+    assert tick(lake, "12:10", ["a"]).watermark.time == at("10:00")
+
+
+def test_text_that_is_no_time_is_an_error_only_while_its_commit_is_recent(lake, hook):
+    def append_text(text):
+        lake.load().append(pa.table({"ts": [text], "shard": ["a"]}))
+
+    lake.create(schema=pa.schema([("ts", pa.string()), ("shard", pa.string())]), source_column="shard")
+    append_text("2026-03-01T09:20Z")
+    publish(lake)
+    append_text("0000-00-00 00:00:00")
+    with pytest.raises(ConfigurationError, match="0000-00-00"):
+        publish(lake)
+    append_text("2026-03-01T11:20Z")
+    assert publish(lake).watermark.time == at("11:00")
+    assert "0000-00-00" in hook.get_late_data(ORDERS).gap
+
+
 def test_the_first_publish_finds_a_source_that_stalled_long_ago(lake):
     lake.create(source_column="shard")
     lake.append("07:20", shard="b")
@@ -123,7 +149,7 @@ def test_progress_on_rolled_back_commits_is_forgotten(lake):
 def test_a_reset_clears_per_source_state(lake, hook):
     lake.create(source_column="shard")
     tick(lake, "10:10")
-    hook.reset_watermark(ORDERS, "2026-03-01T09:00Z")
+    assert "8 sources" in hook.reset_watermark(ORDERS, "2026-03-01T09:00Z").reason
     assert not [key for key in lake.load().properties if key.startswith("watermark.state.sources")]
 
 

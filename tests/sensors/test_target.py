@@ -39,7 +39,7 @@ def test_a_target_with_no_zone_is_in_the_dags(typed):
 def test_a_target_is_floored_only_when_asked_and_in_the_dags_zone():
     run = context("11:17", timedelta(0), dag=dag_in("Asia/Kolkata"))
     assert found(run) == (None, "03-01T11:17")
-    assert found(run, floor_target="1h") == (None, "03-01T10:30")
+    assert found(run, floor_target="1h") == ("03-01T09:30", "03-01T10:30")
 
 
 def partitioned(timetable, key, date=None):

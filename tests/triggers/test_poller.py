@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.iceberg.reader import IcebergReader
+from airflow_watermark.tables import IcebergTable
 from airflow_watermark.triggers import _lanes, _poller
 from airflow_watermark.triggers.iceberg import IcebergWatermarkTrigger
 from airflow_watermark.triggers.paimon import PaimonWatermarkTrigger
@@ -200,3 +201,21 @@ def test_lasting_faults_are_events_not_exceptions(lake):
     assert (event["status"], event["error"]) == ("error", "ConfigurationError")
     event = asyncio.run(fire(trigger(iceberg_conn_id="nowhere")))
     assert "'nowhere'" in event["message"]
+
+
+def test_reads_that_never_end_are_bounded_and_do_not_kill_the_connection(monkeypatch):
+    monkeypatch.setattr(_lanes, "READ_TIMEOUT", 0.01)
+    monkeypatch.setattr(_lanes, "_MOST_LEFT_BEHIND", 2)
+    over = threading.Event()
+
+    async def scenario():
+        lane = _lanes.Lane(IcebergTable(ORDERS))
+        for refusal in ("no answer", "no answer", "2 earlier reads"):
+            with pytest.raises(UnavailableError, match=refusal):
+                await lane.run(ORDERS, over.wait)
+        monkeypatch.setattr(_lanes, "READ_TIMEOUT", 60)
+        lane._probe_at = 0
+        assert [await lane.run(ORDERS, lambda: "answered") for _ in range(2)] == ["answered"] * 2
+        over.set()
+
+    asyncio.run(scenario())
