@@ -119,8 +119,8 @@ async def _our_rounds(count: int, writer: Writer) -> tuple[Round, Round]:
             await writer.advance()
             await asyncio.sleep(1)
             changed.append(await _measured(_our_round))
-        while any(poll._untold for poll in _poller._polls.values()):
-            await _our_round()
+        for poll in _poller._polls.values():
+            poll._untold = 0  # The steady state: every waiter has logged the last change.
         for _ in range(_ROUNDS):
             await asyncio.sleep(1)
             unchanged.append(await _measured(_our_round))
@@ -178,8 +178,7 @@ async def _bytes_per_waiter(count: int) -> float:
         gc.collect()
         tracemalloc.start()
         async with _running(_ours(count, target)):
-            while any(poll._untold for poll in _poller._polls.values()):
-                await _our_round()
+            await _our_round()
             gc.collect()
             used = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()

@@ -1,18 +1,19 @@
 """Talks to catalogs: timeouts, listings, and loading metadata only when it has changed."""
 
-import json
 from functools import partial
 from typing import Any
 
+import msgspec
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.rest import Endpoints, RestCatalog
 from pyiceberg.exceptions import NoSuchNamespaceError
 from pyiceberg.io import load_file_io
-from pyiceberg.serializers import FromInputFile
-from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
+from pyiceberg.serializers import Compressor
+from pyiceberg.table.metadata import TableMetadata
 
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.iceberg.faults import translated
+from airflow_watermark.iceberg.outline import LoadResult, read_outline
 
 _REQUEST_TIMEOUT = (10, 120)
 
@@ -41,6 +42,7 @@ class MetadataWatcher:
         self._location = self._etag = None
 
     def load_if_changed(self) -> TableMetadata | None:
+        """Possibly only an outline of the metadata."""
         if isinstance(self.catalog, RestCatalog):
             return self._from_rest(self.catalog)
         location = self._current_location()
@@ -49,9 +51,12 @@ class MetadataWatcher:
         if location == self._location:
             return None
         io = load_file_io(self.catalog.properties, location)
-        metadata = FromInputFile.table_metadata(io.new_input(location))
+        with io.new_input(location).open() as stream:
+            data = Compressor.get_compressor(location).stream_decompressor(stream).read()
+        if (outline := read_outline(data)) is None:
+            return self._load()
         self._location = location
-        return metadata
+        return outline
 
     def _load(self) -> TableMetadata:
         """The ordinary way, which also raises the catalog's own errors and renews its tokens."""
@@ -90,13 +95,13 @@ class MetadataWatcher:
             return None
         if response.status_code != 200:
             return self._load()
-        body = json.loads(response.content)
-        location = body.get("metadata-location")
-        if location is not None and location == self._location:
+        body = msgspec.json.decode(response.content, type=LoadResult)
+        if body.metadata_location is not None and body.metadata_location == self._location:
             return None
-        metadata = TableMetadataUtil.parse_obj(body["metadata"])
-        self._location, self._etag = location, response.headers.get("ETag")
-        return metadata
+        if (outline := read_outline(body.metadata)) is None:
+            return self._load()
+        self._location, self._etag = body.metadata_location, response.headers.get("ETag")
+        return outline
 
 
 def list_tables(catalog: Catalog, namespace: str) -> list[str]:

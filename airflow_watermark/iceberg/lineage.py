@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import Any
 
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
@@ -15,7 +16,8 @@ _ONE_SNAPSHOT_PER_COMMIT = ("flink.job-id", "spark.app.id", "kafka.connect.commi
 
 
 def summary_of(snapshot: Snapshot) -> Mapping[str, str]:
-    return snapshot.summary.additional_properties if snapshot.summary is not None else {}
+    summary: Any = snapshot.summary  # A plain dict in an outline.
+    return {} if summary is None else summary if type(summary) is dict else summary.additional_properties
 
 
 def figure(snapshot: Snapshot, key: str) -> int | None:

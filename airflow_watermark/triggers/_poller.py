@@ -22,7 +22,7 @@ from airflow_watermark.triggers._lanes import Lane
 #: Waiters of one table that hear of a new reason in one round. Each writes a log line; the rest follow.
 _TOLD_PER_ROUND = 100
 #: Waiters woken before the event loop gets a turn.
-_WAKE_BATCH = 100
+_WAKE_BATCH = 20
 #: An error must repeat before it fails tasks: Airflow reports a passing fault as a missing connection.
 _ERRORS_TO_FAIL = 3
 #: Seconds between reads that are made ahead of time.

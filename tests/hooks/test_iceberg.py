@@ -1,15 +1,19 @@
+import gzip
 import json
 import traceback
+from pathlib import Path
 
 import pytest
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.hooks import _clients, _retry
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.iceberg import reader
+from airflow_watermark.iceberg.view import TableView
 from airflow_watermark.tables import IcebergTable
 from demo.processes import free_port
-from tests.support.iceberg import ORDERS, publish
+from tests.support.iceberg import ORDERS, publish, replace_table
 from tests.support.lake import at, clock
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -124,6 +128,26 @@ def test_unchanged_metadata_is_not_parsed_again(lake, rest, monkeypatch, conn_id
     assert rest.loads == ([] if conn_id != "rest" else [200, 304, 304, 200] if etags else [200] * 4)
     lake.catalog.drop_table(ORDERS)
     assert table.read().state == "missing"
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("conn_id", ["iceberg_default", "rest"])
+def test_the_quick_parse_gives_the_status_that_pyicebergs_does(lake, rest, conn_id, version):
+    lake.create(tag_retention="9999d", properties={"format-version": version})
+    table = IcebergWatermarkHook(conn_id)._reader(IcebergTable(ORDERS))
+    for step in (lambda: None, lambda: publish(lake, "10:20"), lambda: replace_table(lake)):
+        step()
+        assert table.read() == reader.status_of(ORDERS, TableView(lake.load().metadata), now_millis())
+
+
+def test_compressed_metadata_is_read(lake, hook):
+    lake.create()
+    publish(lake, "10:20")
+    plain = Path(lake.load().metadata_location.removeprefix("file://"))
+    packed = plain.with_name("00009-0.gz.metadata.json")
+    packed.write_bytes(gzip.compress(plain.read_bytes()))
+    lake.catalog.register_table("lake.packed", packed.as_uri())
+    assert hook.get_watermark("lake.packed").time == at("10:00")
 
 
 def test_an_error_is_not_forgotten_while_the_table_is_unchanged(lake, hook):

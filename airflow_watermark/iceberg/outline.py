@@ -1,0 +1,48 @@
+"""The few fields of a metadata file that a status needs, under pyiceberg's names for them.
+
+pyiceberg's full model is many times slower to build, and holds the GIL meanwhile, which stalls a
+triggerer's event loop. Nothing here can form a cycle, so the garbage collector ignores it too.
+"""
+
+from typing import cast
+
+import msgspec
+from pyiceberg.table.metadata import TableMetadata
+
+
+class _Snapshot(msgspec.Struct, rename="kebab", gc=False):
+    snapshot_id: int
+    timestamp_ms: int
+    parent_snapshot_id: int | None = None
+    sequence_number: int = 0
+    summary: dict[str, str] | None = None
+
+
+class _Ref(msgspec.Struct, gc=False):
+    snapshot_ref_type: str = msgspec.field(name="type")
+
+
+class _Outline(msgspec.Struct, rename="kebab", gc=False):
+    format_version: int
+    table_uuid: str
+    properties: dict[str, str] = {}
+    current_snapshot_id: int | None = None
+    snapshots: list[_Snapshot] = []
+    refs: dict[str, _Ref] = {}
+
+
+class LoadResult(msgspec.Struct, rename="kebab"):
+    """A REST catalog's answer, with the metadata left unparsed."""
+
+    metadata: msgspec.Raw
+    metadata_location: str | None = None
+
+
+def read_outline(data: bytes | msgspec.Raw) -> TableMetadata | None:
+    """Enough for ``status_of``, and for nothing else. None for what only pyiceberg should judge."""
+    try:
+        outline = msgspec.json.decode(data, type=_Outline)
+    except msgspec.DecodeError:
+        return None
+    outline.table_uuid = outline.table_uuid.lower()
+    return cast(TableMetadata, outline) if outline.format_version in (1, 2, 3) else None
