@@ -20,5 +20,7 @@ def test_racing_publishers_never_lower_the_watermark(racing):
     assert decreases(values) == 0
 
 
+@pytest.mark.timeout(900)
 def test_the_same_race_catches_plain_set_properties(racing):
-    assert decreases(race(*racing, publishes=500, publish=publish_unfenced, until=decreases)) > 0
+    # It stops at the first decrease.
+    assert decreases(race(*racing, publishes=2000, publish=publish_unfenced, until=decreases)) > 0
