@@ -65,6 +65,7 @@ def _show(lake: Lake, change: PublishResult, say: Callable[..., None]) -> None:
     else:
         say("Tasks that were already released are not run again.")
     say("Per-source progress is forgotten, and so are tags that would claim too much.")
+    say("A source with no retained commit then holds the table only if it is in watermark.expected-sources.")
     if change.state is not State.PAUSED:
         command = values.show_command("init", change.table, "--paused", "true", *lake.flags)
         say("A running publisher can advance it again at once. To prevent that, first run:")

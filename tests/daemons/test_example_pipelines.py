@@ -1,5 +1,6 @@
-"""The example Dags for propagation and late data, with only their connection's id changed."""
+"""The example Dags for propagation and late data, with another connection and started by hand."""
 
+import re
 from datetime import timedelta
 
 import pyarrow as pa
@@ -23,22 +24,17 @@ def lake(airflow, pytestconfig):
         source = source.replace(
             "catchup=False", 'catchup=False, default_args={"iceberg_conn_id": "pipelines"}'
         )
-        airflow.add_dag_file(name, source)
-    airflow.wait_for_dags(MERGE, CONSUMER, REPROCESS, unpause=False)
+        airflow.add_dag_file(name, re.sub(r'schedule="[^"]*"', "schedule=None", source))
+    airflow.wait_for_dags(MERGE, CONSUMER, REPROCESS)
     yield lake
     for dag_id in (MERGE, CONSUMER, REPROCESS):
         airflow.api.pause(dag_id)
 
 
-def first_run(airflow, dag_id):
-    airflow.api.unpause(dag_id)
-    return airflow.wait(lambda: airflow.api.runs(dag_id), f"a scheduled run of {dag_id}")[0]
-
-
 def test_a_consumer_of_a_base_table_wakes_when_the_merge_propagates(airflow, lake):
     changes = lake.create("lake.customer_changes", CHANGES, event_time_column="changed_at")
     base = lake.create("lake.customers", CHANGES, event_time_column=None, mode="propagated")
-    consumer = first_run(airflow, CONSUMER)
+    consumer = airflow.wait(lambda: airflow.api.runs(CONSUMER), "a scheduled run of the consumer")[0]
     airflow.wait_for_task(CONSUMER, consumer["dag_run_id"], "wait", "deferred")
     end = at(consumer["data_interval_end"])
     old = pa.table([[1, 2], ["Ada", "Bo"], [end - timedelta(minutes=30)] * 2], schema=CHANGES)
@@ -47,7 +43,7 @@ def test_a_consumer_of_a_base_table_wakes_when_the_merge_propagates(airflow, lak
     changes.append(pa.table([[2, 3], ["Bob", "Cy"], [end] * 2], schema=CHANGES))
     publish(lake.catalog, "lake.customer_changes")
 
-    assert airflow.wait_for_run(MERGE, first_run(airflow, MERGE)["dag_run_id"]) == "success"
+    assert airflow.wait_for_run(MERGE, airflow.api.trigger(MERGE)) == "success"
 
     assert airflow.wait_for_run(CONSUMER, consumer["dag_run_id"]) == "success"
     assert airflow.api.xcom(CONSUMER, consumer["dag_run_id"], "count_customers") == 3
@@ -61,7 +57,7 @@ def test_a_partition_with_late_rows_is_reprocessed(airflow, lake):
     publish(lake.catalog, "lake.flights")
     flights.refresh().append(pa.table([[at("08:40"), at("11:30")]], schema=FLIGHTS))
 
-    run_id = first_run(airflow, REPROCESS)["dag_run_id"]
+    run_id = airflow.api.trigger(REPROCESS)
 
     assert airflow.wait_for_run(REPROCESS, run_id) == "success"
     (partition,) = airflow.api.xcom(REPROCESS, run_id, "find_late")
