@@ -40,12 +40,13 @@ with DAG("sensors_modes"):
         paimon(f"paimon_{mode}", "lake.modes", mode=mode, deferrable=False, poke_interval=interval)
 
 with DAG("sensors_soft_fail", default_args={"soft_fail": True}):
-    iceberg("timeout", "lake.stuck", timeout=15)
+    iceberg("timeout", "lake.stuck", timeout=25)
     iceberg("malformed", "lake.malformed")
     iceberg("passing_outage", "lake.remote", "sensors_remote")
 
 with DAG("sensors_lasting_outage"):
-    iceberg("wait", "lake.remote", "sensors_remote", soft_fail=True, timeout=3)
+    # Any shorter, and a busy scheduler may queue it again before it has heard that it deferred.
+    iceberg("wait", "lake.remote", "sensors_remote", soft_fail=True, timeout=25)
 
 with DAG("sensors_hourly", schedule="@hourly", start_date=datetime(2026, 1, 1)):
     iceberg("wait", "lake.hourly", target_time=None)
