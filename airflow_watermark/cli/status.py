@@ -9,10 +9,10 @@ from airflow_watermark._clock import now_millis
 from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.lag import breach, lag_of
+from airflow_watermark.core.lag import breach
 from airflow_watermark.core.records import explained
 from airflow_watermark.core.settings import PREFIX
-from airflow_watermark.core.status import State, Status, fault_status
+from airflow_watermark.core.status import State, Status, fault_status, lag_of
 from airflow_watermark.core.times import parse_duration
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
 from airflow_watermark.hooks._records import load_record

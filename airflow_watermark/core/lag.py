@@ -1,14 +1,7 @@
 """Whether a table is too far behind the clock."""
 
-from airflow_watermark.core.readiness import time_of
-from airflow_watermark.core.status import Status
-from airflow_watermark.core.times import show_duration, to_millis
-
-
-def lag_of(status: Status) -> int | None:
-    """In ms; None with no watermark."""
-    time = time_of(status)
-    return None if time is None else max(0, to_millis(status.checked_at) - time)
+from airflow_watermark.core.status import Status, lag_of
+from airflow_watermark.core.times import show_duration
 
 
 def breach(status: Status, max_lag: int) -> str | None:

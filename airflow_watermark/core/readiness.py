@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_watermark.core.status import Status
+from airflow_watermark.core.status import Status, lag_of
 from airflow_watermark.core.times import iso, show_duration, show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError
 
@@ -68,8 +68,8 @@ def check_valid_from(status: Status, goal: Goal) -> None:
 
 
 def waiting_line(statuses: Sequence[Status], goal: Goal, why: str) -> str:
-    lag = slowest(statuses).lag
-    behind = "" if lag is None else f" Lag: {show_duration(int(lag.total_seconds() * 1000))}."
+    lag = lag_of(slowest(statuses))
+    behind = "" if lag is None else f" Lag: {show_duration(lag)}."
     return f"Waiting for {show_time(goal.target)}. {why}{behind}"
 
 

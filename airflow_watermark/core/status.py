@@ -66,12 +66,18 @@ class Status:
     @property
     def lag(self) -> timedelta | None:
         """How far the watermark was behind the clock when it was read."""
-        if self.watermark is None:
-            return None
-        return timedelta(milliseconds=max(0, to_millis(self.checked_at) - to_millis(self.watermark.time)))
+        lag = lag_of(self)
+        return None if lag is None else timedelta(milliseconds=lag)
 
     def __str__(self) -> str:
         return sentence(self.table, self.watermark, self.state, self.reason)
+
+
+def lag_of(status: Status) -> int | None:
+    """In ms; None with no watermark."""
+    if status.watermark is None:
+        return None
+    return max(0, to_millis(status.checked_at) - to_millis(status.watermark.time))
 
 
 def sentence(table: str, watermark: Watermark | None, state: State, reason: str) -> str:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
-from airflow_watermark.core.lag import breach, lag_of
+from airflow_watermark.core.lag import breach
 from airflow_watermark.core.readiness import time_of
 from airflow_watermark.core.remedies import REMEDIES
-from airflow_watermark.core.status import State, Status, fault_status
+from airflow_watermark.core.status import State, Status, fault_status, lag_of
 from airflow_watermark.core.tables import IcebergTable, TableRef, parse_refs, ref_to_dict
 from airflow_watermark.core.times import SECOND, iso, parse_duration, show_duration
 from airflow_watermark.exceptions import ConfigurationError, LagError, WatermarkError
