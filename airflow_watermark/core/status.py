@@ -62,6 +62,8 @@ class Status:
     #: Set when a publisher of ours should be at work on this table.
     publisher_key: str | None = field(default=None, repr=False)
     published_at: int | None = field(default=None, repr=False)
+    #: When the same metadata would give another state.
+    expires_at: int | None = field(default=None, repr=False)
 
     @property
     def lag(self) -> timedelta | None:

@@ -1,10 +1,19 @@
 """Reads a watermark that another system keeps on an Iceberg table."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from airflow_watermark.core.foreign import Foreign
-from airflow_watermark.core.status import Watermark, watermark_at
-from airflow_watermark.core.times import FUTURE_TOLERANCE, parse_instant, scale_to_millis, show_time
+from airflow_watermark.core.status import State, Status, Watermark, watermark_at
+from airflow_watermark.core.times import (
+    FUTURE_TOLERANCE,
+    MINUTE,
+    parse_instant,
+    scale_to_millis,
+    show_duration,
+    show_time,
+    to_millis,
+)
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.iceberg.lineage import summary_of
 from airflow_watermark.iceberg.view import TableView
@@ -12,10 +21,35 @@ from airflow_watermark.iceberg.view import TableView
 _UNSET = (-1, -(2**63))
 # Seconds read as milliseconds fall in January 1970.
 _IMPLAUSIBLY_EARLY = 10**10
+#: Lag beyond one partition that is called a stall. It chooses the reason, never what is released.
+_GRACE = 30 * MINUTE
 
 
-def read_foreign(view: TableView, foreign: Foreign, now: int) -> tuple[Watermark | None, str]:
-    """The watermark, and the reason for it."""
+def foreign_status(name: str, view: TableView, foreign: Foreign, now: int) -> Status:
+    status = partial(Status, table=name, valid_from=view.settings.valid_from)
+    if view.settings.paused:
+        # It cannot be stopped or reset, so distrusting it is the only way to hold Dags for a repair.
+        reason = f"watermark.paused is true, so the {foreign} is not trusted"
+        return status(watermark=None, state=State.PAUSED, reason=reason)
+    watermark, reason = _read(view, foreign, now)
+    if watermark is None or view.lineage.head is None:
+        return status(watermark=None, state=State.WARMING_UP, reason=reason)
+    allowed = view.settings.granularity + _GRACE
+    stalls_at, committed = to_millis(watermark.time) + allowed, view.lineage.head.timestamp_ms
+    if now < stalls_at:
+        return status(watermark=watermark, state=State.ADVANCING, reason=reason, expires_at=stalls_at)
+    if committed < stalls_at:
+        why = f"nothing has been committed since {show_time(committed // 1000 * 1000)}"
+    else:
+        why = (
+            f"it is over {show_duration(allowed)} behind the table's commits, "
+            "so the writer is catching up or one of its inputs is silent"
+        )
+    return status(watermark=watermark, state=State.HELD, reason=f"{why} ({reason})")
+
+
+def _read(view: TableView, foreign: Foreign, now: int) -> tuple[Watermark | None, str]:
+    """The watermark, and where it was found."""
     head = view.lineage.head
     if head is None:
         return None, "the table has no snapshot yet"

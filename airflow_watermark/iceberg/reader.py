@@ -6,6 +6,7 @@ from dataclasses import replace
 import pendulum
 from pyiceberg.catalog import Catalog
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.core import reasons
 from airflow_watermark.core.foreign import parse_foreign
 from airflow_watermark.core.settings import EVENT_TIME_COLUMN
@@ -16,7 +17,7 @@ from airflow_watermark.core.times import show_time, to_millis
 from airflow_watermark.exceptions import TableNotFoundError, WatermarkError
 from airflow_watermark.iceberg.catalogs import MetadataWatcher
 from airflow_watermark.iceberg.faults import translated
-from airflow_watermark.iceberg.foreign import read_foreign
+from airflow_watermark.iceberg.foreign import foreign_status
 from airflow_watermark.iceberg.tags import existing_tags
 from airflow_watermark.iceberg.view import TableView
 
@@ -62,7 +63,7 @@ class IcebergReader:
         if self._watcher is None or self._watcher.catalog is not catalog:
             self._watcher = MetadataWatcher(catalog, self._table)
         known, self._status = self._status, None
-        if known is None:
+        if known is None or (known.expires_at is not None and now_millis() >= known.expires_at):
             self._watcher.forget()
         try:
             with translated(self._table, catalog.properties):
@@ -83,12 +84,8 @@ class IcebergReader:
 
 def status_of(name: str, view: TableView, now: int) -> Status:
     settings = view.settings
-    if foreign := settings.read_from:
-        watermark, reason = read_foreign(view, foreign, now)
-        state = State.ADVANCING if watermark else State.WARMING_UP
-        return Status(
-            table=name, watermark=watermark, state=state, reason=reason, valid_from=settings.valid_from
-        )
+    if settings.read_from:
+        return foreign_status(name, view, settings.read_from, now)
 
     view.check_not_future(now)
     published = view.published

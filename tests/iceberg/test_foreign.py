@@ -1,8 +1,9 @@
 import pytest
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.iceberg.reader import IcebergReader
 from tests.support.iceberg import ORDERS, publish, roll_back
-from tests.support.lake import at
+from tests.support.lake import at, clock
 
 VALID_THROUGH = "kafka.connect.valid-through-ts"
 
@@ -72,6 +73,40 @@ def test_a_malformed_value_and_an_unknown_system_are_errors(lake, hook):
         hook.get_watermark(ORDERS, read_from="gobblin")
     with pytest.raises(ConfigurationError, match=r"lake\.orders.*'goblin'.*gobblin"):
         hook.get_watermark(ORDERS, read_from="goblin")
+
+
+def test_a_stalled_value_is_held_and_says_whether_commits_still_come(lake):
+    lake.create(read_from="kafka-connect")
+    lake.append("10:00", committed="10:06", summary={VALID_THROUGH: "2026-03-01T10:05Z"})
+    reader = IcebergReader(lambda: lake.catalog, ORDERS)
+
+    def read(time):
+        with clock(time):
+            status = reader.read()
+        assert status.watermark.time == at("10:05")
+        return status
+
+    assert read("11:30").state == "advancing"
+    silent = read("11:40")
+    assert silent.state == "held"
+    assert "nothing has been committed since" in silent.reason
+    lake.append("11:40", committed="11:45")
+    partial = read("11:50")
+    assert partial.state == "held"
+    assert "over 1 h 30 min behind the table's commits" in partial.reason
+    lake.set(granularity="1d")
+    assert read("11:50").state == "advancing"
+
+
+def test_pausing_holds_dags_while_a_rollback_is_repaired(lake, hook):
+    lake.create(read_from="gobblin", properties={"completionWatermark": millis("10:00")}, paused="true")
+    lake.append("10:00")
+
+    status = hook.get_status(ORDERS)
+
+    assert (status.state, status.watermark) == ("paused", None)
+    lake.set(paused="false")
+    assert hook.get_watermark(ORDERS).time == at("10:00")
 
 
 def test_no_publisher_writes_under_read_from(lake, hook):
