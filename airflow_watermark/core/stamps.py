@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from airflow_watermark.core.settings import Settings
-from airflow_watermark.core.times import parse_instant, scale_to_millis
+from airflow_watermark.core.times import parse_event_time, scale_to_millis
 
 COLUMN = "watermark.event-time.column"
 MIN = "watermark.event-time.min"
@@ -17,6 +17,7 @@ READING = "watermark.event-time.reading"
 SOURCE_COLUMN = "watermark.source.column"
 SOURCES = "watermark.source.figures"
 
+_PREFIXES = ("watermark.event-time.", "watermark.source.")
 _MAX_SOURCES_TEXT = 2048
 
 #: The lowest and highest event time, in epoch ms, and how many rows have one.
@@ -48,6 +49,12 @@ def write_stamp(stamp: Stamp) -> dict[str, str]:
     return {key: str(value) for key, value in summary.items() if value is not None}
 
 
+def restamp(summary: Mapping[str, str] | None, stamp: Mapping[str, str]) -> dict[str, str]:
+    """A summary copied from an earlier commit must not lend this one its times, digest or sources."""
+    kept = {key: value for key, value in (summary or {}).items() if not key.startswith(_PREFIXES)}
+    return {**kept, **stamp}
+
+
 def read_stamp(summary: Mapping[str, str], settings: Settings, added_rows: int | None) -> Stamp | None:
     """None if the summary has no stamp. Raises ValueError for one that cannot be right."""
     if COLUMN in summary:
@@ -64,7 +71,7 @@ def read_stamp(summary: Mapping[str, str], settings: Settings, added_rows: int |
     keys = (settings.summary_min_key or "", settings.summary_max_key or "")
     if not all(key in summary for key in keys):
         return None
-    low, high = (_time(summary[key], settings.summary_unit) for key in keys)
+    low, high = (_time(summary[key], key, settings) for key in keys)
     count = int(summary.get(settings.summary_count_key or "", added_rows or 1))
     digest = summary.get(settings.summary_digest_key or "")
     return Stamp(
@@ -72,8 +79,10 @@ def read_stamp(summary: Mapping[str, str], settings: Settings, added_rows: int |
     )
 
 
-def _time(text: str, unit: str) -> int:
-    return scale_to_millis(int(text), unit) if re.fullmatch(r"-?\d+", text.strip()) else parse_instant(text)
+def _time(text: str, key: str, settings: Settings) -> int:
+    if re.fullmatch(r"-?\d+", text.strip()):
+        return scale_to_millis(int(text), settings.summary_unit)
+    return parse_event_time(text, settings.event_time_timezone, what=key)
 
 
 def _checked(figures: Figures | None, most: int | None) -> Figures | None:

@@ -85,16 +85,13 @@ class TimeColumn(Column):
         if text is None or not text.strip():
             return None
         try:
-            moment = times.parse_datetime(text[:80], what=f"In column {self.name!r}, the value")
+            return times.parse_event_time(text[:80], self.zone, what=f"In column {self.name!r}, the value")
         except ConfigurationError as error:
             if unreadable is None:
                 raise
             if not unreadable:
                 unreadable.append(str(error))
             return None
-        if moment.tzinfo is not None:
-            return times.to_millis(moment)
-        return times.wall_to_instant(times.to_millis(moment.replace(tzinfo=UTC)), self.zone)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyiceberg.table import Table
 
 from airflow_watermark.core.results import PublishResult
+from airflow_watermark.core.stamps import restamp
 from airflow_watermark.core.status import State
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.iceberg import publisher
@@ -16,7 +17,6 @@ from airflow_watermark.writers._stamp import ForeignDigest, stamp_rows
 __all__ = ["append"]
 
 _log = logging.getLogger(__name__)
-_STAMP_PREFIXES = ("watermark.event-time.", "watermark.source.")
 
 
 def append(
@@ -44,9 +44,7 @@ def append(
     name = ".".join(table.name())
     with translated(name, table.catalog.properties):
         stamp = stamp_rows(table, arrow_table, digest)
-    # A summary copied from an earlier commit must not lend this one its digest or its sources.
-    extra = {k: v for k, v in (snapshot_properties or {}).items() if not k.startswith(_STAMP_PREFIXES)}
-    table.append(arrow_table, snapshot_properties=extra | stamp)
+    table.append(arrow_table, snapshot_properties=restamp(snapshot_properties, stamp))
     if not publish:
         return None
     try:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 
+from airflow_watermark.core.stamps import restamp
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 
 try:
@@ -45,5 +46,5 @@ def append(dataframe: DataFrame, table: str, *, snapshot_properties: Mapping[str
         stamp = stamper.stamp(dataframe)
     if not stamp:
         _log.warning("%s: this commit has no statistics, so publishers will read its files.", table)
-    summary = {**(snapshot_properties or {}), **stamp}
+    summary = restamp(snapshot_properties, stamp)
     dataframe.writeTo(table).options(**{f"snapshot-property.{k}": v for k, v in summary.items()}).append()

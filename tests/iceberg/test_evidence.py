@@ -82,6 +82,15 @@ def test_a_sinks_own_summary_keys_can_be_mapped(lake, tmp_path, value, unit):
     assert publish(lake).watermark.time == at("10:00")
 
 
+def test_a_mapped_time_with_no_zone_is_in_the_event_time_zone(lake, tmp_path):
+    data = pa.table({"ts": [naive("10:20")]})
+    keys = {"summary_min_key": "sink.lo", "summary_max_key": "sink.hi"}
+    table = lake.create(schema=data.schema, event_time_timezone="Europe/Paris", **keys)
+    table.append(data, snapshot_properties=dict.fromkeys(keys.values(), "2026-03-01T10:20:00"))
+    remove(tmp_path, "*.avro")
+    assert publish(lake).watermark.time == at("09:00")
+
+
 def test_merged_manifests_contribute_only_their_added_files(lake):
     merging = {"commit.manifest-merge.enabled": "true", "commit.manifest.min-count-to-merge": "1"}
     lake.create(properties=merging)
