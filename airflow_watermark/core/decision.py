@@ -69,7 +69,9 @@ def decide(
     progress = measure(survey, history, settings, rule, memory, now)
     progress.sort(key=lambda p: (p.granted is not None, p.granted or 0))
     new_source = any(name is not None and name not in memory.sources for name in survey.windows)
-    remember = new_source or survey.fresh >= _REMEMBER_AFTER_COMMITS
+    # Expiry can erase the proof that voided the stored progress, which would then be believed again.
+    voided = bool(memory.sources) and memory.through is None
+    remember = new_source or voided or survey.fresh >= _REMEMBER_AFTER_COMMITS
 
     if settings.paused:  # Sources that appear meanwhile must still be remembered.
         return Decision(None, State.PAUSED, lambda: reasons.PAUSED, progress, remember)

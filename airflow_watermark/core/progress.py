@@ -36,13 +36,15 @@ def measure(
         for name in sorted((memory.sources.keys() | settings.expected_sources) - settings.retired_sources):
             windows.setdefault(name, Window(name))
         check_source_count(len(windows), settings)
+    # A table whose writer has yet to start is not idle.
+    started = history.truncated or memory.sources or any(w.last_seen is not None for w in windows.values())
     found = []
     for source, window in windows.items():
         known = None if source is None else memory.sources.get(source)
         progress = _estimate(window, known, history, settings, policy)
         if progress.estimate is not None:
             progress.earned = progress.granted = max(EARLIEST, min(progress.estimate, now) - settings.delay)
-        if settings.idle_timeout is not None:
+        if settings.idle_timeout is not None and started:
             quiet_since, cutoff = _quiet_since(progress, history, memory), now - settings.idle_timeout
             if quiet_since is not None and quiet_since <= cutoff:
                 progress.granted = cutoff if progress.earned is None else max(cutoff, progress.earned)
@@ -91,7 +93,6 @@ def _quiet_since(progress: Progress, history: History, memory: SourceMemory) -> 
         return None
     oldest = history.oldest.committed_at
     if progress.last_seen is None:
-        never_any_rows = progress.window.source is None and not history.truncated
-        return None if never_any_rows else oldest
+        return oldest
     unseen = history.truncated and (memory.through is None or history.oldest > memory.through)
     return max(progress.last_seen, oldest) if unseen else progress.last_seen

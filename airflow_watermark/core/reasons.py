@@ -8,6 +8,7 @@ from airflow_watermark.core.policies import Policy
 from airflow_watermark.core.progress import Progress
 from airflow_watermark.core.settings import Settings
 from airflow_watermark.core.times import DAY, MINUTE, show_duration, show_time
+from airflow_watermark.core.windows import Window
 
 PAUSED = "publishing is paused (watermark.paused)"
 
@@ -53,13 +54,20 @@ def _slowest(progress: Progress, settings: Settings, policy: Policy, now: int) -
     if progress.estimate is None:
         if progress.last_seen is None:
             return f"warming up, as {_silence(progress, now)}"
-        return _warming_up(progress, settings) + (f"; {_silence(progress, now)}" if silent else "")
+        why = _warming_up(progress, settings) + _uncounted(progress.window)
+        return f"{why}; {_silence(progress, now)}" if silent else why
     if progress.evidence:
         why = policy.explain(progress.evidence)
     else:
         why = f"it had reached {show_time(progress.estimate)}"
     if settings.delay:
         why += f", less a delay of {show_duration(settings.delay)}"
+    if progress.window.counted and not progress.evidence:
+        why += (
+            ", and expiry has left it less than a full window "
+            "(keep snapshots for longer, or lower watermark.window-commits or watermark.window-duration)"
+        )
+    why += _uncounted(progress.window)
     if silent:
         return f"{_silence(progress, now)}; {why}"
     return why if source is None else f"{_name(source)} is the slowest; {why}"
@@ -75,6 +83,19 @@ def _warming_up(progress: Progress, settings: Settings) -> str:
     if window.rewrites:
         text += f" ({len(window.rewrites)} more rewrote data files, and do not count)"
     return text
+
+
+def _uncounted(window: Window) -> str:
+    """Why rows that keep arriving move nothing, if they do not."""
+    last = window.last_seen
+    if last is None or (window.counted and last - window.counted[0].committed_at < _NOTABLE_SILENCE):
+        return ""
+    if not window.rewrites or window.rewrites[0].committed_at != last:
+        return (
+            "; the newest rows have no usable event time "
+            "(check watermark.event-time-column, which stays with a column that is renamed)"
+        )
+    return "; newer commits rewrote data files, and do not count" if window.counted else ""
 
 
 def _silence(progress: Progress, now: int) -> str:

@@ -255,6 +255,20 @@ def test_a_rewrite_can_hold_but_never_counts(lake, hook):
     assert publish(lake, "13:50").watermark.time == at("13:00")
 
 
+@pytest.mark.parametrize("source_column", [None, "shard"])
+def test_the_reason_says_why_newer_rows_do_not_count(lake, source_column):
+    lake.create(source_column=source_column)
+    assert "no usable event time" in publish(lake, None, committed="09:20").reason
+    assert "no usable event time" not in publish(lake, "10:20", committed="10:20").reason
+    with clock("11:20"):
+        assert "no usable event time" in publish(lake, None).reason
+    with clock("12:20"):
+        lake.load().overwrite(rows("12:20"))
+        result = publish(lake)
+    assert result.watermark.time == at("10:00")
+    assert "newer commits rewrote data files" in result.reason
+
+
 def test_the_idle_timeout_is_opt_in_and_says_so(lake, hook):
     lake.create()
     lake.append("10:20", committed="10:21")
@@ -270,8 +284,9 @@ def test_the_idle_timeout_is_opt_in_and_says_so(lake, hook):
     assert "idle timeout" in status.reason
 
 
-def test_a_table_that_never_had_rows_is_not_idle(lake, hook):
-    lake.create(idle_timeout="1min")
+@pytest.mark.parametrize("sources", [{}, {"source_column": "shard", "expected_sources": "a, b"}])
+def test_a_table_that_never_had_rows_is_not_idle(lake, hook, sources):
+    lake.create(idle_timeout="1min", **sources)
     lake.append(committed="10:00")
     assert hook.publish_watermark(ORDERS).watermark is None
 

@@ -146,6 +146,32 @@ def test_progress_on_rolled_back_commits_is_forgotten(lake):
     assert publish(lake, ("a", "12:30"), ("c", "12:30")).watermark.time == at("10:00")
 
 
+def test_rolled_back_progress_stays_forgotten_once_expiry_erases_the_proof(lake):
+    lake.create(source_column="shard")
+    kept = tick(lake, "10:20", ["a", "b"]).watermark.snapshot_id
+    tick(lake, "12:20", ["b", "c"])
+    roll_back(lake, kept)
+    tick(lake, "12:30", ["a", "c"])
+    before = lake.load().metadata_location
+    publish(lake)
+    assert lake.load().metadata_location == before
+
+    tick(lake, "12:35", ["a", "c"])
+    lake.expire()
+
+    assert tick(lake, "12:40", ["a", "c"]).watermark.time == at("10:00")
+
+
+def test_the_reason_says_when_expiry_keeps_a_sources_window_short(lake):
+    lake.create(source_column="shard", window_commits=3)
+    for time in ("10:10", "10:15", "10:20"):
+        tick(lake, time, ["a"])
+    lake.expire()
+    result = tick(lake, "11:20", ["a"])
+    assert result.watermark.time == at("10:00")
+    assert "expiry has left it less than a full window" in result.reason
+
+
 def test_a_reset_clears_per_source_state(lake, hook):
     lake.create(source_column="shard")
     tick(lake, "10:10")
