@@ -129,7 +129,7 @@ def _gaps(view: TableView, releases: Sequence[state.Release], since: Cursor | No
     start = max(since.position, oldest.position) if since else oldest.position
     root = lineage.ancestors[-1]
     # Format v1 has no sequence numbers, and pyiceberg's expiry erases parent ids.
-    joined = position_of(root).sequence == start.sequence + 1
+    joined = start.sequence > 0 and position_of(root).sequence == start.sequence + 1
     joined |= since is not None and root.parent_snapshot_id == since.snapshot_id
     if lineage.truncated and position_of(root) > start and not joined:
         yield (

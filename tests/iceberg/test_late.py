@@ -122,6 +122,17 @@ def test_expired_history_is_a_gap_only_if_it_was_not_checked(lake, hook):
     assert hook.get_late_data(ORDERS, since=report.cursor).gap is None
 
 
+def test_history_that_expired_before_a_format_upgrade_is_a_gap(lake, hook):
+    lake.create(properties={"format-version": "1"})
+    publish(lake, "11:20")
+    cursor = hook.get_late_data(ORDERS).cursor
+    lake.append("08:10")
+    lake.load().transaction().upgrade_table_version(2).commit_transaction()
+    lake.append("11:30")
+    lake.expire()
+    assert "expired" in hook.get_late_data(ORDERS, since=cursor).gap
+
+
 def test_forgotten_releases_are_a_gap(lake, hook, monkeypatch):
     monkeypatch.setattr(state, "MAX_RELEASES", 2)
     lake.create()
