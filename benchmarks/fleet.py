@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from airflow_watermark.cli.output import say
@@ -28,6 +29,13 @@ def _logs_to(path: Path) -> Iterator[None]:
         os.dup2(original, 1)
 
 
+def _start_as_a_triggerer() -> None:
+    """Its first waiter comes before pyiceberg is imported, so collections go on walking pyiceberg."""
+    import_module("airflow.jobs.triggerer_job_runner")
+    import_module("airflow_watermark.triggers._poller").shorten_collections()
+    assert "pyiceberg" not in sys.modules
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = ["waiters", "paimon", "publisher"]
@@ -42,6 +50,7 @@ def main() -> int:
         os.environ["AIRFLOW_HOME"] = name
         os.environ["AIRFLOW_CONN_BENCHMARK"] = json.dumps({"conn_type": "iceberg", "extra": extra})
         subprocess.run([sys.executable, "-m", "airflow", "db", "migrate"], check=True, capture_output=True)
+        _start_as_a_triggerer()
         from benchmarks import fleet_paimon, fleet_publisher, fleet_waiters
 
         modules = {"waiters": fleet_waiters, "paimon": fleet_paimon, "publisher": fleet_publisher}

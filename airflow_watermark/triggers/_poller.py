@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import heapq
 import itertools
 import random
@@ -9,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 
 from airflow_watermark.core.readiness import has_passed, time_of
 from airflow_watermark.core.redaction import describe_error
@@ -189,9 +191,20 @@ _polls: dict[tuple[asyncio.AbstractEventLoop, TableRef], _Poll] = {}
 _lanes: dict[tuple[asyncio.AbstractEventLoop, object], Lane] = {}
 
 
+@cache
+def shorten_collections() -> None:
+    """A full garbage collection walks all of Airflow's modules, which alone stalls the loop past its warning.
+
+    So what exists now is set aside, as Airflow's Dag processor does. Only once, and before any client
+    is made: an object set aside is never freed if it ends up in a cycle.
+    """
+    gc.freeze()
+
+
 @contextmanager
 def subscribe(ref: TableRef, target: int, interval: float, wake: asyncio.Event) -> Iterator[Subscription]:
     """Join the table's poll. The last to leave ends it, and the last table drops the connection's client."""
+    shorten_collections()
     loop = asyncio.get_running_loop()
     poll_key, lane_key = (loop, ref.polled), (loop, connection_key(ref))
     if poll_key not in _polls:

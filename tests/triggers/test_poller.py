@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import threading
+import weakref
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -81,6 +83,30 @@ def test_waiters_share_one_read_off_the_loop_and_only_the_passed_wake(lake, read
 
     asyncio.run(scenario())
     assert threading.get_ident() not in reads
+
+
+def test_older_objects_leave_the_collector_once_and_a_client_is_still_freed(lake):
+    lake.create()
+    _poller.shorten_collections.cache_clear()
+    older = []
+
+    def collectable(thing):
+        return any(one is thing for one in gc.get_objects())
+
+    async def wait_and_leave():
+        one = trigger()
+        lines, (waiting,) = logged(one), start(one)
+        await until(lambda: lines)
+        (lane,) = _poller._lanes.values()
+        waiting.cancel()
+        return weakref.ref(lane.hook._client.current)
+
+    client = asyncio.run(wait_and_leave())
+    newer = []
+    asyncio.run(wait_and_leave())
+    gc.collect()
+
+    assert (collectable(older), collectable(newer), client()) == (False, True, None)
 
 
 def test_a_new_waiter_is_never_released_by_an_older_read(lake, hook, monkeypatch):
