@@ -11,10 +11,10 @@ from airflow.sdk import Asset, AssetAlias
 from airflow.sdk.definitions.asset import AssetRef
 
 from airflow_watermark.assets._asset import SCHEME, published_asset
+from airflow_watermark.core.readiness import watermark_entry
 from airflow_watermark.core.redaction import describe_error
 from airflow_watermark.core.results import PublishResult
 from airflow_watermark.core.tables import IcebergTable
-from airflow_watermark.core.times import iso, to_millis
 from airflow_watermark.hooks._stored import load_state, save_state
 
 if TYPE_CHECKING:
@@ -35,11 +35,9 @@ def announce(
         return
     due = _settle(task, context, results, failing)
     news = {
-        IcebergTable(result.table, conn_id=task.iceberg_conn_id, catalog_name=task.catalog_name): {
-            "table": result.table,
-            "watermark": iso(to_millis(result.watermark.time)),
-            "snapshot_id": result.watermark.snapshot_id,
-        }
+        IcebergTable(result.table, conn_id=task.iceberg_conn_id, catalog_name=task.catalog_name): (
+            watermark_entry(result.table, result.watermark)
+        )
         for result in results
         if result.table in due and result.watermark
     }

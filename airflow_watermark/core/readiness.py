@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_watermark.core.status import Status, lag_of
+from airflow_watermark.core.status import Status, Watermark, lag_of
 from airflow_watermark.core.times import iso, show_duration, show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError
 
@@ -79,12 +79,13 @@ def release(statuses: Sequence[Status], goal: Goal, *, several: bool) -> dict[st
     return {**result, "tables": [_entry(status, goal.target) for status in statuses]} if several else result
 
 
+def watermark_entry(table: str, watermark: Watermark) -> dict[str, Any]:
+    """How XCom and asset events describe a watermark."""
+    return {"table": table, "watermark": iso(to_millis(watermark.time)), "snapshot_id": watermark.snapshot_id}
+
+
 def _entry(status: Status, target: int) -> dict[str, Any]:
     assert status.watermark is not None
-    entry = {
-        "table": status.table,
-        "watermark": iso(to_millis(status.watermark.time)),
-        "snapshot_id": status.watermark.snapshot_id,
-    }
+    entry = watermark_entry(status.table, status.watermark)
     tag = status.tags.get(target) or (status.boundaries and status.tags.get(status.boundaries.ceil(target)))
     return {**entry, "tag": tag} if tag else entry

@@ -10,9 +10,9 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
 from airflow_watermark.core.partitions import Partitioning
-from airflow_watermark.core.readiness import time_of
+from airflow_watermark.core.readiness import time_of, watermark_entry
 from airflow_watermark.core.redaction import describe_error
-from airflow_watermark.core.status import Status
+from airflow_watermark.core.status import Status, watermark_at
 from airflow_watermark.core.tables import ref_from_dict
 from airflow_watermark.core.times import EARLIEST, iso, parse_instant
 from airflow_watermark.hooks._stored import load_state, save_state
@@ -111,6 +111,4 @@ class RelayWatcher(_Watcher):
 
 def _event(status: Status, time: int) -> TriggerEvent:
     assert status.watermark is not None
-    return TriggerEvent(
-        {"table": status.table, "watermark": iso(time), "snapshot_id": status.watermark.snapshot_id}
-    )
+    return TriggerEvent(watermark_entry(status.table, watermark_at(time, status.watermark.snapshot_id)))
