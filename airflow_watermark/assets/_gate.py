@@ -39,22 +39,20 @@ class PartitionSensor(WatermarkSensor):
         return kind(**ref_arguments(ref), **common)
 
     def _goal(self, context: Context) -> Goal:
-        start, end = self._partition = self._partition or self._find_partition(context["dag_run"])
+        start, end = self._partition = self._partition or self._partition_of(context["dag_run"])
         return Goal(end, start)
 
-    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        if event.get("status") != "ready":
-            return super().execute_complete(context, event)
-        # In a paused Dag the event may have waited through a reset, so look again.
-        result: dict[str, Any] = self.execute(context)
-        return result
+    def _trusts(self, event: dict[str, Any]) -> bool:
+        # A manual run's partition follows the table's boundaries, which may only now be known.
+        return False
 
     def _ready(self, result: dict[str, Any]) -> dict[str, Any]:
         assert self._partition is not None
         start, end = self._partition
         return {"start": edge(start), "end": edge(end), **super()._ready(result)}
 
-    def _find_partition(self, run: Any) -> tuple[int, int]:
+    def _partition_of(self, run: Any) -> tuple[int, int]:
+        """The Dag's other sensors call this too, for their default target."""
         ref, conf = self._partitioning.ref, run.conf or {}
         if "partition_start" in conf or "partition_end" in conf:
             start, end = (

@@ -14,6 +14,7 @@ from airflow_watermark import exceptions
 from airflow_watermark._clock import now_millis
 from airflow_watermark._compat import AirflowSkipException, conf
 from airflow_watermark.core.readiness import Goal, holds, release, waiting_line
+from airflow_watermark.core.redaction import describe_error
 from airflow_watermark.core.status import Reader, Status, fault_status
 from airflow_watermark.core.tables import TableRef, ref_to_dict
 from airflow_watermark.core.times import MINUTE, iso, parse_instant
@@ -56,7 +57,8 @@ class WatermarkSensor(BaseSensorOperator):
         self._target_given = target_time is not None
         self._readers: tuple[Sequence[TableRef], list[Reader]] | None = None
         self._logged: str | None = None
-        self._fault: UnavailableError | None = None
+        #: What kept the last poke from judging the table.
+        self._fault: str | None = None
 
     @abstractmethod
     def _refs(self) -> Sequence[TableRef]: ...
@@ -75,7 +77,16 @@ class WatermarkSensor(BaseSensorOperator):
             raise ConfigurationError(f"{', '.join(ref.table for ref in self._refs())}: {error}") from None
 
     def poke(self, context: Context) -> PokeReturnValue:
-        goal, refs, self._fault = self._goal(context), self._refs(), None
+        self._fault = None
+        try:
+            return self._check(context)
+        except BaseException as error:
+            # silent_fail swallows it, and soft_fail would skip a read that hung until execution_timeout.
+            self._fault = str(error) if isinstance(error, WatermarkError) else f"{describe_error(error)}."
+            raise
+
+    def _check(self, context: Context) -> PokeReturnValue:
+        goal, refs = self._goal(context), self._refs()
         if self._readers is None or self._readers[0] != refs:
             hooks = {connection_key(ref): hook_for(ref) for ref in refs}
             self._readers = refs, [ExplainedReader(hooks[connection_key(ref)]._reader(ref)) for ref in refs]
@@ -101,7 +112,7 @@ class WatermarkSensor(BaseSensorOperator):
         try:
             return with_retries(read)
         except UnavailableError as error:
-            self._fault = error
+            self._fault = str(error)
             return fault_status(ref.table, error)
 
     def _ready(self, result: dict[str, Any]) -> dict[str, Any]:
@@ -141,12 +152,15 @@ class WatermarkSensor(BaseSensorOperator):
         if event.get("status") != "ready":
             kind = getattr(exceptions, str(event.get("error")), WatermarkError)
             raise self._failure(kind(event.get("message", f"The trigger sent {event!r}.")))
-        fired_at = event.get("fired_at")
-        if fired_at and now_millis() - parse_instant(fired_at) > _FRESH_FOR:
-            # It waited in a paused Dag or a full pool, perhaps through a reset or a rollback.
+        if not self._trusts(event):
             result: dict[str, Any] = self.execute(context)
             return result
         return self._ready({key: value for key, value in event.items() if key not in ("status", "fired_at")})
+
+    def _trusts(self, event: dict[str, Any]) -> bool:
+        # An old one has waited in a paused Dag or a full pool, perhaps through a reset or a rollback.
+        fired_at = event.get("fired_at")
+        return not fired_at or now_millis() - parse_instant(fired_at) <= _FRESH_FOR
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         if next_method == "__fail__":
@@ -175,7 +189,7 @@ class WatermarkSensor(BaseSensorOperator):
     def _refuse_to_skip_blind(self) -> None:
         if self._fault and self.soft_fail:
             raise UnavailableError(
-                f"{self._fault} The table was unreadable at the timeout, so this fails rather than skips."
+                f"{self._fault} The last check gave no answer, so this fails rather than skips."
             ) from None
 
     def _failure(self, error: Exception) -> Exception:

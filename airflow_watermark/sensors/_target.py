@@ -7,7 +7,7 @@ from typing import Any
 import pendulum
 
 from airflow_watermark.core.boundaries import Boundaries, parse_granularity
-from airflow_watermark.core.times import parse_instant, to_millis
+from airflow_watermark.core.times import parse_instant, show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError
 
 _MAPPER_PERIODS = {
@@ -18,6 +18,8 @@ _MAPPER_PERIODS = {
     "StartOfQuarterMapper": {"months": 3},
     "StartOfYearMapper": {"years": 1},
 }
+#: What ``strptime`` gives for a key that has no year.
+_YEAR_LEFT_OUT = 1900
 
 
 def find_target(
@@ -32,18 +34,41 @@ def find_target(
         target = parse_instant(target_time, zone, what="target_time")
     if floor_target is not None:
         boundaries = Boundaries(parse_granularity(floor_target, what="floor_target"), zone)
+        _check_zone(context.get("dag"), boundaries, target)
         target, start = boundaries.floor(target), None if start is None else boundaries.floor(start)
         if start is None or start >= target:
             start = boundaries.floor(target - 1)
     return target, start if start is not None and start < target else None
 
 
+def _check_zone(dag: object, boundaries: Boundaries, target: int) -> None:
+    """A Dag does not take its zone from its timetable, and flooring in the wrong one releases early."""
+    timetable = getattr(dag, "timetable", None)
+    if (zone := _zone_of(getattr(timetable, "timetable", timetable))) is None:
+        return
+    floored, scheduled = boundaries.floor(target), Boundaries(boundaries.granularity, zone).floor(target)
+    if floored < scheduled:
+        raise ConfigurationError(
+            f"floor_target gives {show_time(floored)} in the Dag's zone ({boundaries.zone}), but "
+            f"{show_time(scheduled)} in its timetable's ({zone}). Give the Dag a start_date in {zone}, "
+            "or pass the exact target_time without floor_target."
+        )
+
+
 def _run_period(context: Mapping[str, Any]) -> tuple[int | None, int]:
-    run = context.get("dag_run")
+    dag, run = context.get("dag"), context.get("dag_run")
+    for task in getattr(dag, "tasks", ()):
+        # The first task of run_per_partition. Such a run's data interval may lie at its partition's start.
+        if partition_of := getattr(task, "_partition_of", None):
+            period: tuple[int, int] = partition_of(run)
+            return period
     if (key := getattr(run, "partition_key", None)) is not None:
-        timetable = getattr(context.get("dag"), "timetable", None)
-        start, end = _partition(timetable, key, getattr(run, "partition_date", None))
-        return to_millis(start), to_millis(end)
+        timetable = getattr(dag, "timetable", None)
+        if not (partition := _cron_partition(timetable, run) or _mapped_partition(timetable, run)):
+            raise ConfigurationError(
+                f"The Dag's timetable does not say when partition {key!r} ends. Pass target_time."
+            )
+        return to_millis(partition[0]), to_millis(partition[1])
     if (interval_end := context.get("data_interval_end")) is None:
         raise ConfigurationError(
             "This run has no data interval, as an asset or a manual trigger with no date started it. "
@@ -53,26 +78,40 @@ def _run_period(context: Mapping[str, Any]) -> tuple[int | None, int]:
     return None if interval_start is None else parse_instant(interval_start), parse_instant(interval_end)
 
 
-def _partition(timetable: Any, key: str, start: datetime | None) -> tuple[datetime, datetime]:
-    if key_format := getattr(timetable, "key_format", None):
-        from airflow.timetables.trigger import CronTriggerTimetable
+def _cron_partition(timetable: Any, run: Any) -> tuple[datetime, datetime] | None:
+    """The cron periods that have the run's key: several, if the key is coarse or the clocks go back."""
+    if not (key_format := getattr(timetable, "key_format", None)):
+        return None
+    from airflow.timetables.trigger import CronTriggerTimetable
 
-        zone = _zone(timetable.timezone)
-        try:
-            first = pendulum.instance(start or datetime.strptime(key, key_format), zone)  # noqa: DTZ007
-        except ValueError:
-            pass
-        else:
-            return first, CronTriggerTimetable(timetable.expression, timezone=zone)._get_next(first)
-    mapper = getattr(timetable, "default_partition_mapper", None)
+    zone = _zone_of(timetable)
+    cron = CronTriggerTimetable(timetable.expression, timezone=zone)
+    # Airflow 3.2, whose runs have no partition_date, writes its keys in UTC.
+    key_zone = zone if hasattr(run, "partition_date") else UTC
+    try:
+        date = getattr(run, "partition_date", None) or datetime.strptime(run.partition_key, key_format)  # noqa: DTZ007
+    except ValueError:
+        return None
+    if date.year <= _YEAR_LEFT_OUT:
+        return None
+    # A date that was parsed from the key, as a manual run's is, may lie before the period.
+    # Both ways are tried, as either can miss a tick that is next to a clock change.
+    date = pendulum.instance(date, key_zone).in_timezone("UTC")
+    start = end = date if cron._align_to_prev(date) == date else cron._align_to_next(date)
+    while end.astimezone(key_zone).strftime(key_format) == run.partition_key:
+        end = cron._get_next(end)
+    return None if end is start else (start, end)
+
+
+def _mapped_partition(timetable: Any, run: Any) -> tuple[datetime, datetime] | None:
+    mapper, start = getattr(timetable, "default_partition_mapper", None), getattr(run, "partition_date", None)
     period = _MAPPER_PERIODS.get(type(mapper).__name__)
-    if period and start and not getattr(timetable, "partition_mapper_config", None):
-        zone = _zone(getattr(mapper, "_timezone", None) or getattr(mapper, "timezone", "UTC"))
-        return start, pendulum.instance(start).in_timezone(zone).add(**period)
-    raise ConfigurationError(
-        f"The Dag's timetable does not say when partition {key!r} ends. Pass target_time."
-    )
+    if not period or not start or getattr(timetable, "partition_mapper_config", None):
+        return None
+    return start, pendulum.instance(start).in_timezone(_zone_of(mapper) or "UTC").add(**period)
 
 
-def _zone(zone: Any) -> Any:
+def _zone_of(owner: object) -> Any:
+    """Airflow's core classes keep it private, and its SDK's do not."""
+    zone = getattr(owner, "_timezone", None) or getattr(owner, "timezone", None)
     return pendulum.timezone(zone) if isinstance(zone, str) else zone

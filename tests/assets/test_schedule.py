@@ -9,6 +9,7 @@ from airflow.sdk import DAG, TaskGroup
 
 from airflow_watermark.assets import run_per_partition
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.sensors.iceberg import IcebergWatermarkSensor
 from airflow_watermark.tables import PaimonTable
 from tests.support.iceberg import ORDERS, publish
 from tests.support.lake import at
@@ -80,6 +81,21 @@ def test_the_first_task_returns_the_partition(lake, supervisor, run):
         "snapshot_id": snapshot_id,
         "target_time": "2026-03-01T11:00:00Z",
     }
+
+
+@pytest.mark.parametrize("conf", [TEN, None])
+def test_another_sensor_in_the_dag_waits_for_the_partitions_end(lake, supervisor, conf):
+    lake.create()
+    publish(lake, "10:05")
+    with DAG("consumer") as dag:
+        run_per_partition(ORDERS)
+        sensor = IcebergWatermarkSensor(task_id="other", table=ORDERS)
+    # Airflow gives a manual run an interval of no length at its logical date.
+    interval = {"data_interval_start": at("10:00"), "data_interval_end": at("10:00")}
+    run = {**context(conf, "10:00"), **interval, "dag": dag}
+    assert not sensor.poke(run)
+    publish(lake, "11:05")
+    assert sensor.poke(run).xcom_value["target_time"] == TEN["partition_end"]
 
 
 def test_a_run_whose_partition_was_taken_back_waits_again(paimon):

@@ -2,7 +2,12 @@ import asyncio
 from datetime import timedelta
 
 import pytest
-from airflow.providers.common.compat.sdk import AirflowSensorTimeout, AirflowSkipException, TaskDeferred
+from airflow.providers.common.compat.sdk import (
+    AirflowSensorTimeout,
+    AirflowSkipException,
+    AirflowTaskTimeout,
+    TaskDeferred,
+)
 from airflow.sdk import DAG
 
 from airflow_watermark.exceptions import (
@@ -188,6 +193,21 @@ def test_an_outage_that_lasts_to_the_timeout_fails_rather_than_skips(rest):
         iceberg(iceberg_conn_id="rest", soft_fail=True, timeout=0).execute(context())
     with pytest.raises(UnavailableError, match="fails rather than skips"):
         iceberg(iceberg_conn_id="rest", soft_fail=True).resume_execution(*TIMED_OUT, context())
+
+
+def test_a_fault_that_silent_fail_hid_is_no_reason_to_skip(lake):
+    lake.create(finalized_through="soon")
+    with pytest.raises(WatermarkError, match=r"'soon'.*fails rather than skips"):
+        iceberg(soft_fail=True, silent_fail=True, timeout=0).execute(context())
+
+
+def test_a_read_that_hangs_until_the_execution_timeout_fails_rather_than_skips(lake, monkeypatch):
+    def interrupted(*_):
+        raise AirflowTaskTimeout("Timeout")
+
+    monkeypatch.setattr("airflow_watermark.iceberg.catalogs.MetadataWatcher.load_if_changed", interrupted)
+    with pytest.raises(UnavailableError, match="fails rather than skips"):
+        iceberg(soft_fail=True).execute(context())
 
 
 def test_a_passing_outage_is_ridden_out(lake, rest):

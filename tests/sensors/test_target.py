@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pendulum
 import pytest
 from airflow import sdk
+from airflow.timetables.trigger import CronTriggerTimetable
 
 from airflow_watermark.core.times import iso
 from airflow_watermark.exceptions import ConfigurationError
@@ -42,9 +43,55 @@ def test_a_target_is_floored_only_when_asked_and_in_the_dags_zone():
     assert found(run, floor_target="1h") == ("03-01T09:30", "03-01T10:30")
 
 
+def test_flooring_does_not_go_back_from_a_boundary_of_the_timetables_zone():
+    timetable = CronTriggerTimetable("0 0 * * *", timezone="Asia/Shanghai")
+    run = context("16:00", timedelta(0), dag=dag_in("UTC", schedule=timetable))
+    assert found(run, floor_target="1h") == ("03-01T15:00", "03-01T16:00")
+    with pytest.raises(ConfigurationError, match=r"UTC.*Asia/Shanghai.*start_date"):
+        found(run, floor_target="1d")
+    run["dag"] = dag_in("Asia/Shanghai", schedule=timetable)
+    assert found(run, floor_target="1d") == ("02-28T16:00", "03-01T16:00")
+
+
 def partitioned(timetable, key, date=None):
     run = SimpleNamespace(partition_key=key, partition_date=date)
     return context(None, dag=dag_in("UTC", schedule=timetable), dag_run=run)
+
+
+@pytest.mark.needs_airflow("3.2")
+@pytest.mark.parametrize(
+    ("key_format", "key"), [("%Y-%m-%dT%H:%M:%S", "2026-02-28T16:00:00"), ("%Y%m%d", "20260228")]
+)
+def test_a_key_is_in_utc_where_runs_have_no_partition_date(key_format, key):
+    run = partitioned(
+        sdk.CronPartitionTimetable("0 0 * * *", timezone="Asia/Taipei", key_format=key_format), key
+    )
+    del run["dag_run"].partition_date
+    assert found(run) == ("02-28T16:00", "03-01T16:00")
+
+
+@pytest.mark.needs_airflow("3.2")
+@pytest.mark.parametrize(
+    ("cron", "key_format", "key", "date", "expected"),
+    [
+        # For a manual run, Airflow parses the date from the key.
+        ("0 6 * * *", "%Y%m%d", "20260301", "05:00", ("03-01T11:00", "03-02T11:00")),
+        ("0 * * * *", "%Y%m%d", "20260301", "05:00", ("03-01T05:00", "03-02T05:00")),
+        ("0 * * * *", "%Y%m%d%H", "2026110101", "2026-11-01T05:00", ("11-01T05:00", "11-01T07:00")),
+        ("30 2 * * *", "%Y%m%d", "20260307", "2026-03-07T07:30", ("03-07T07:30", "03-08T07:30")),
+    ],
+)
+def test_a_partition_ends_with_the_last_period_that_has_its_key(cron, key_format, key, date, expected):
+    timetable = sdk.CronPartitionTimetable(cron, timezone="America/New_York", key_format=key_format)
+    assert found(partitioned(timetable, key, at(date))) == expected
+
+
+@pytest.mark.needs_airflow("3.2")
+@pytest.mark.parametrize(("key_format", "key"), [("%Y-W%W", "2026-W10"), ("%Y%m%d", "eu"), ("all", "all")])
+def test_a_key_that_gives_no_date_asks_for_a_target(key_format, key):
+    timetable = sdk.CronPartitionTimetable("0 0 * * 1", timezone="UTC", key_format=key_format)
+    with pytest.raises(ConfigurationError, match="Pass target_time"):
+        found(partitioned(timetable, key))
 
 
 @pytest.mark.needs_airflow("3.2")
