@@ -37,7 +37,9 @@ class PartitionRelayOperator(BaseOperator):
         self._consumer = consumer.dag_id
         self._catchup = consumer.catchup
         self._earliest = to_millis(consumer.start_date) if consumer.start_date else None
-        self._latest = to_millis(consumer.end_date) if consumer.end_date else None
+        # Airflow takes a Dag's start_date from default_args, but not its end_date.
+        end_date = consumer.end_date or consumer.default_args.get("end_date")
+        self._latest = to_millis(end_date) if end_date else None
         self._partitioning = partitioning
         self._max_queued_runs = max_queued_runs
 
@@ -78,11 +80,12 @@ class PartitionRelayOperator(BaseOperator):
                 show_time(boundaries.floor(watermark)),
             )
 
-        created = self._catch_up(Runs(self._consumer, context["ti"]), cursor, status, watermark, boundaries)
-        if gaps and stored:
-            # Not retried: the next attempt would succeed, and nobody would hear of the gap.
-            raise AirflowFailException(" ".join([*gaps, "Later partitions run as usual."]))
-        return created
+        try:
+            return self._catch_up(Runs(self._consumer, context["ti"]), cursor, status, watermark, boundaries)
+        finally:
+            if gaps and stored:
+                # Never retried, even after a fault: the next attempt would succeed, and hide the gap.
+                raise AirflowFailException(" ".join([*gaps, "Later partitions run as usual."]))
 
     def _first(self, status: Status, watermark: int, boundaries: Boundaries) -> int:
         known = [limit for limit in (self._earliest, status.valid_from) if limit is not None]

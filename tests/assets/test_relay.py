@@ -75,6 +75,15 @@ def test_where_runs_begin_and_end(lake, relay, options, valid_from, expected):
     assert relay(**options) == expected
 
 
+def test_an_end_date_in_default_args_ends_the_runs(lake, supervisor, parsed):
+    lake.create()
+    publish(lake, "05:30")
+    with DAG("consumer", catchup=True, default_args={"start_date": at("01:00"), "end_date": at("02:00")}):
+        run_per_partition(ORDERS)
+    parsed()["consumer__relay"].get_task("relay").execute({"ti": RuntimeTaskInstance})
+    assert [run.logical_date.hour for run in supervisor.runs] == [1, 2]
+
+
 def test_catchup_needs_a_beginning(lake, relay):
     lake.create()
     publish(lake, "05:30")
@@ -194,6 +203,19 @@ def test_raising_valid_from_past_the_cursor_fails_once_and_is_recorded(lake, rel
         }
     ]
     assert relay() == []
+
+
+def test_a_fault_after_a_gap_is_recorded_does_not_hide_the_gap(lake, relay, supervisor):
+    lake.create()
+    publish(lake, "01:05")
+    relay()
+    lake.set(valid_from="2026-03-01T03:30:00Z")
+    publish(lake, "06:05")
+    supervisor.fails = lambda message: isinstance(message, comms.TriggerDagRun)
+    with pytest.raises(AirflowFailException, match="no runs from"):
+        relay()
+    supervisor.fails = lambda _: False
+    assert relay() == hours(4, 6)
 
 
 def test_a_new_granularity_leaves_no_gap_and_no_overlap(lake, relay, supervisor):
