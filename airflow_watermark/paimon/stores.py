@@ -19,8 +19,11 @@ Options = Mapping[str, str]
 def connect(location: str, options: Options) -> tuple[Any, str]:
     """A file system, and the path of ``location`` within it."""
     match = re.fullmatch(r"(\w+)://([^/]*)(.*)", location)
-    if re.search(r"://[^/]*:.*@", location):
-        raise ConfigurationError("the warehouse's URL holds a password. Give credentials as options instead.")
+    # Messages quote the location, and a query is where a signed URL keeps its token.
+    if re.search(r"://[^/]*:.*@|\?.*=", location):
+        raise ConfigurationError(
+            "the warehouse's URL holds a password or a query. Give credentials as options instead."
+        )
     if match is None or match[1].lower() not in _STORES:
         schemes = ", ".join(f"{scheme}://" for scheme in _STORES)
         raise ConfigurationError(

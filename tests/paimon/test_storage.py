@@ -176,6 +176,7 @@ def test_a_disk_fault_is_never_a_missing_table(paimon, monkeypatch, fault, error
         ({"warehouse": "ftp://host/path"}, "s3://"),
         ({"warehouse": f"s3://key:{SECRET}@bucket"}, "holds a password"),
         ({"warehouse": f"s3://key:/{SECRET}@bucket"}, "holds a password"),
+        ({"warehouse": f"ftp://host/path?sv=1&sig={SECRET}"}, "or a query"),
         ({"warehouse": "s3://b", "s3.secret-key": SECRET}, "both"),
         ({"warehouse": "oss://b"}, "fs.oss.endpoint"),
         ({"warehouse": "abfs://b"}, "storage account"),
