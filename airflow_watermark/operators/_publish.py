@@ -146,7 +146,12 @@ class PublishWatermarkOperator(IcebergOperator):
     def _names(self, hook: IcebergWatermarkHook) -> list[str]:
         if self.namespace is None:
             given = self.table if self.tables is None else self.tables
-            return list(dict.fromkeys([given] if isinstance(given, str) else given or ()))
+            if given is None:
+                raise ConfigurationError(
+                    f"Task {self.task_id!r}: its table, tables or namespace rendered to None. "
+                    "Check the template, or the task that gives it."
+                )
+            return list(dict.fromkeys([given] if isinstance(given, str) else given))
         from airflow_watermark.iceberg.catalogs import list_tables
 
         return hook._call(self.namespace, partial(list_tables, namespace=self.namespace))

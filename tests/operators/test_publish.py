@@ -59,6 +59,15 @@ def test_one_broken_table_does_not_stop_the_others(lake, hook):
     assert hook.get_status("lake.a").state == "error"
 
 
+@pytest.mark.parametrize("argument", ["table", "tables", "namespace"])
+def test_a_template_that_renders_to_none_fails(lake, argument):
+    dag = DAG("publisher", render_template_as_native_obj=True)
+    task = PublishWatermarkOperator(task_id="publish", dag=dag, **{argument: "{{ None }}"})
+    task.render_template_fields(context())
+    with pytest.raises(ConfigurationError, match="rendered to None"):
+        task.execute(context())
+
+
 def test_missing_tables_and_namespaces_fail(lake):
     with pytest.raises(TableNotFoundError, match=ORDERS):
         operator(table=ORDERS).execute(context())
