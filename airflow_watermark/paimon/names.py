@@ -2,7 +2,7 @@
 
 import re
 
-from airflow_watermark.core.tables import check_table_name
+from airflow_watermark.core.tables import PaimonTable, check_table_name
 from airflow_watermark.exceptions import ConfigurationError
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f\ud800-\udfff]")
@@ -38,3 +38,9 @@ def split_table(table: object) -> tuple[str, str]:
             f"Table {table!r} is a system table or a branch. Name the table itself, and use branch."
         )
     return database, name
+
+
+def address_of(ref: PaimonTable) -> tuple[str, str, str | None]:
+    """Database, table and branch. The main branch is None."""
+    branch = None if ref.branch is None else check_name(ref.branch, "branch")
+    return (*split_table(ref.table), None if branch == "main" else branch)

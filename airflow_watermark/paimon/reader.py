@@ -14,7 +14,7 @@ from airflow_watermark.paimon.clock import RowClock
 from airflow_watermark.paimon.history import MAX_WALK
 from airflow_watermark.paimon.manifests import OutOfReadsError, hidden_files
 from airflow_watermark.paimon.metadata import END_OF_INPUT, Catalog, Schema, Snapshot
-from airflow_watermark.paimon.names import check_name, split_table
+from airflow_watermark.paimon.names import address_of, check_name
 from airflow_watermark.paimon.pins import first_snapshot, period_tag
 from airflow_watermark.paimon.tags import tag_periods
 from airflow_watermark.paimon.timeline import Finding, Timeline
@@ -163,8 +163,7 @@ class PaimonReader:
 
     @cached_property
     def _address(self) -> tuple[str, str, str | None]:
-        branch = None if self._ref.branch is None else check_name(self._ref.branch, "branch")
-        return (*split_table(self._ref.table), None if branch == "main" else branch)
+        return address_of(self._ref)
 
     @cached_property
     def _clock(self) -> RowClock:

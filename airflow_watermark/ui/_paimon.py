@@ -9,7 +9,7 @@ from airflow_watermark.core.times import parse_zone
 from airflow_watermark.paimon import history
 from airflow_watermark.paimon.clock import RowClock
 from airflow_watermark.paimon.metadata import END_OF_INPUT, Catalog
-from airflow_watermark.paimon.names import check_name, split_table
+from airflow_watermark.paimon.names import address_of
 from airflow_watermark.ui._history import History, Setting, Step
 
 #: Seconds that one reading spends on snapshots. The next carries on from there.
@@ -26,8 +26,7 @@ class PaimonHistory:
     def read(self) -> History:
         ref, catalog = self._ref, self._catalog()
         if self._opened is None or self._opened[0] is not catalog:
-            branch = None if ref.branch in (None, "main") else check_name(ref.branch, "branch")
-            self._opened = catalog, history.History(catalog.table(*split_table(ref.table), branch))
+            self._opened = catalog, history.History(catalog.table(*address_of(ref)))
         snapshots, clock = self._opened[1], RowClock(parse_zone(ref.timezone, what="timezone"))
         snapshots.turn()
         latest, steps, deadline = snapshots.table.latest(), [], time.monotonic() + _BUDGET
