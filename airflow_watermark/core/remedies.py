@@ -27,7 +27,7 @@ REMEDIES: Mapping[State, str] = {
         "sensors wait for it."
     ),
     State.HELD: (
-        "Check the writer or the source that the reason names: the watermark moves once newer rows arrive. "
+        "Check the writer, source or setting that the reason names. A stall ends once newer rows arrive. "
         "If a source is gone for good, add it to `watermark.retired-sources` (Iceberg)."
     ),
     State.PAUSED: "When the repair is done, set the table property `watermark.paused` to `false`.",
