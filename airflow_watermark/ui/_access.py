@@ -11,7 +11,9 @@ from airflow.api_fastapi.auth.managers.models.resource_details import (
     VariableDetails,
 )
 from airflow.api_fastapi.core_api.security import GetUserDep
+from airflow.configuration import conf
 from airflow.models.dag import DagModel
+from airflow.models.variable import Variable
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Viewer:
 
 
 def current_viewer(user: GetUserDep) -> Viewer:
-    manager = get_auth_manager()
+    manager, has_teams = get_auth_manager(), conf.getboolean("core", "multi_team", fallback=False)
 
     @cache
     def sees_tasks_of(dag_id: str) -> bool:
@@ -31,6 +33,8 @@ def current_viewer(user: GetUserDep) -> Viewer:
         return manager.is_authorized_dag(method="GET", access_entity=entity, details=details, user=user)
 
     def sees_variable(key: str) -> bool:
-        return manager.is_authorized_variable(method="GET", details=VariableDetails(key=key), user=user)
+        # A Variable that a task writes belongs to that task's team.
+        details = VariableDetails(key=key, team_name=Variable.get_team_name(key) if has_teams else None)
+        return manager.is_authorized_variable(method="GET", details=details, user=user)
 
     return Viewer(manager.get_authorized_dag_ids(user=user), sees_tasks_of, sees_variable)
