@@ -75,7 +75,8 @@ def run(args: argparse.Namespace) -> int:
         found = read_history(catalog, name, interval=interval, settings=given, last=last, on_progress=reading)
     if found.trace is None:
         if args.json:
-            output.print_json({"table": name, "verdict": Verdict.TOO_SHORT.value, "conclusion": NO_HISTORY})
+            verdict = {"verdict": Verdict.TOO_SHORT.value, "conclusion": NO_HISTORY}
+            output.print_json({"table": name, **verdict, "set": {}, "unset": [], "notes": []})
         else:
             output.say(f"{name}: {NO_HISTORY}")
         return Exit.NO
@@ -130,7 +131,8 @@ def _changes(
     if not isinstance(rule, Rule):
         return {}, []
     wanted = {key: value for key, value in given.items() if key != SOURCE_COLUMN} | rule.properties()
-    stale = () if rule.source_column == properties.get(SOURCE_COLUMN) else (SOURCE_COLUMN, *SOURCE_LISTS)
+    same_sources = rule.source_column == parse_settings(properties).source_column
+    stale = () if same_sources else (SOURCE_COLUMN, *SOURCE_LISTS)
     return wanted, [key for key in stale if key in properties and key not in wanted]
 
 

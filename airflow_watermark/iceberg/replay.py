@@ -16,7 +16,7 @@ from airflow_watermark.core.backtest.candidates import SOURCE_COLUMN, SOURCE_LIS
 from airflow_watermark.core.backtest.trace import Landing, Trace
 from airflow_watermark.core.settings import Settings, as_properties
 from airflow_watermark.core.tables import check_table_name
-from airflow_watermark.core.times import FUTURE_TOLERANCE, show_duration
+from airflow_watermark.core.times import FUTURE_TOLERANCE, show_duration, show_time
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.iceberg.columns import Columns, find_columns
 from airflow_watermark.iceberg.evidence import added_files
@@ -56,7 +56,7 @@ def read_history(
     with translated(name, catalog.properties):
         loaded = catalog.load_table(name)
         given = as_properties(settings or {})
-        if given.get(SOURCE_COLUMN) not in (None, loaded.properties.get(SOURCE_COLUMN)):
+        if given.get(SOURCE_COLUMN, "").strip() not in ("", loaded.properties.get(SOURCE_COLUMN, "").strip()):
             given |= dict.fromkeys(SOURCE_LISTS, "")  # They name values of another column.
         view = TableView(loaded.metadata, given)
         columns = find_columns(loaded.metadata, view.settings, state.read_columns(view.properties))
@@ -91,10 +91,15 @@ def _read(table: Table, settings: Settings, columns: Columns, commit: tuple[Snap
         Tally(snapshot.snapshot_id, snapshot.timestamp_ms, settings, limit=limit, digests=True)
         for _ in range(2)
     )
-    rows, future = Counter[int](), 0
+    rows, future, unreadable = Counter[int](), 0, list[str]()
     for file in added_files(table, snapshot):
         for times, *sources in scan(table, file, [c for c in (columns.time, columns.source) if c]):
-            millis = columns.time.to_millis(times)
+            millis = columns.time.to_millis(times, unreadable)
+            if unreadable:
+                raise ConfigurationError(
+                    f"{unreadable[0]} It is in the commit of {show_time(snapshot.timestamp_ms)}: "
+                    "to replay only later ones, pass --last."
+                )
             whole.add_rows(millis, None)
             if sources:
                 by_source.add_rows(millis, sources[0])

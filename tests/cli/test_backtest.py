@@ -76,6 +76,26 @@ def test_an_empty_table_is_too_short(cli, lake):
     lake.create()
     ran = cli("backtest", ORDERS, "--json")
     assert (ran.code, ran.json["verdict"]) == (1, "too-short")
+    assert (ran.json["set"], ran.json["unset"], ran.json["notes"]) == ({}, [], [])
+
+
+def test_spaces_around_the_source_column_do_not_cost_its_lists(cli, history):
+    history.set(source_column=" shard ", expected_sources="a,b")
+    found = cli("backtest", ORDERS, "--json").json
+    assert (found["set"]["watermark.source-column"], found["unset"]) == ("shard", [])
+    history.set(expected_sources="a,b,never")
+    current = cli("backtest", ORDERS, "--source-column", "shard", "--last", "1h", "--json").json["current"]
+    assert current["whole"]["unreleased_partitions"] == current["whole"]["partitions"]
+
+
+def test_an_old_value_that_is_no_time_is_placed_and_can_be_passed_over(cli, lake):
+    lake.create(event_time_column="shard")
+    lake.append("08:00", shard="N/A", committed="08:05")
+    lake.append("10:00", shard="2026-03-01T10:00Z", committed="10:05")
+    ran = cli("backtest", ORDERS)
+    assert ran.code == 2
+    assert all(words in ran.err for words in ("'N/A'", "commit of 2026-03-01 08:05", "--last"))
+    assert cli("backtest", ORDERS, "--last", "1h").code == 1
 
 
 @pytest.mark.parametrize(

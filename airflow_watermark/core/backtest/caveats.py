@@ -41,7 +41,7 @@ def _too_short(trace: Trace, report: Report) -> str:
     needed = show_duration((FEWEST_PARTITIONS + 4) * trace.settings.granularity)
     return (
         f"The history is too short: it shows {count} whole partitions, and choosing and checking need "
-        f"{FEWEST_PARTITIONS}. Keep snapshots for at least {needed}, then run this again."
+        f"{FEWEST_PARTITIONS}. Keep snapshots for at least {needed}, and set no shorter --last."
     )
 
 
