@@ -31,6 +31,7 @@ _PAIMON_ONLY = (
     "first_snapshot",
     "wait_for_tag",
 )
+_HOW_TO_READ = (*_PAIMON_ONLY, "read_from")
 
 
 def add_catalog_arguments(parser: argparse.ArgumentParser, *, reading: bool = False) -> None:
@@ -90,10 +91,14 @@ class Lake:
                 "--warehouse names a Paimon warehouse, and cannot go with --conn-id or --catalog. "
                 "For an Iceberg catalog's warehouse, pass --option warehouse=PATH."
             )
-        for name in ("conn_id", "catalog", "warehouse"):
-            # An unset shell variable must not fall back to another catalog.
-            if getattr(args, name) is not None and not getattr(args, name).strip():
+        for name in ("conn_id", "catalog", "warehouse", *_HOW_TO_READ):
+            # An unset shell variable must not fall back to another catalog, or another watermark.
+            if isinstance(value := vars(args).get(name), str) and not value.strip():
                 raise ConfigurationError(f"{_flag(name)} is empty. Give it a value.")
+        for key in self._options:
+            # A catalog would ignore it, and the wrong watermark would be read.
+            if (name := key.lower().replace("-", "_")) in _HOW_TO_READ and name in vars(args):
+                raise ConfigurationError(f"--option {key} is not a catalog's option. Use {_flag(name)}.")
         direct = args.conn_id is None and (args.catalog or args.warehouse)
         self.conn_id: str | None = None if direct else (args.conn_id or DEFAULT_CONNECTION).strip()
         if self.conn_id and self._options:
@@ -163,9 +168,16 @@ class Lake:
         names = with_retries(namespaces) if namespace is None else [namespace]
         return [table for name in names for table in with_retries(partial(list_tables, catalog, name))]
 
+    def properties(self, table: str) -> dict[str, str]:
+        """Those of an Iceberg table."""
+        from airflow_watermark.iceberg.faults import translated
+
+        with translated(table, self.catalog.properties):
+            return self.catalog.load_table(table).properties
+
     def ref(self, table: str) -> TableRef:
         name, conn_id = check_table_name(table), self.conn_id or ""
-        given = {key: value for key in (*_PAIMON_ONLY, "read_from") if (value := vars(self._args).get(key))}
+        given = {key: value for key in _HOW_TO_READ if (value := vars(self._args).get(key))}
         for key in given:
             if (key in _PAIMON_ONLY) != (self.format == "paimon"):
                 raise ConfigurationError(

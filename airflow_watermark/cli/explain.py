@@ -42,11 +42,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _settings(lake: Lake, table: str) -> dict[str, str]:
-    from airflow_watermark.iceberg.faults import translated
-
     try:
-        with translated(table, lake.catalog.properties):
-            properties = lake.catalog.load_table(table).properties
+        properties = lake.properties(table)
     except WatermarkError:
         return {}  # The status says why.
     return {key: properties[key] for key in SETTING_KEYS if key in properties}

@@ -6,6 +6,7 @@ A command is a module of this package with ``add_arguments(parser)`` and ``run(a
 
 import argparse
 import os
+import re
 import sys
 import traceback
 from collections.abc import Sequence
@@ -67,6 +68,8 @@ def attach(parser: argparse.ArgumentParser, name: str) -> None:
         parser.set_defaults(watermark_command=command)
         # An abbreviation that works today would break when an option is added.
         parser.allow_abbrev = False
+        # Or the zone in --timezone -05:00 would be taken for an option.
+        parser._negative_number_matcher = re.compile(r"-\d")
         parsed, unknown = parser.parse_known_args(*args, **kwargs)
         if unknown:
             near = get_close_matches(unknown[0].partition("=")[0], parser._option_string_actions, n=1)
@@ -86,24 +89,29 @@ def _refuse(parser: argparse.ArgumentParser, message: str) -> NoReturn:
 
 
 def dispatch(args: argparse.Namespace) -> int:
-    from airflow_watermark.cli import output
-
     try:
-        with output.logging_as_notes():
-            code = _run(args)
+        code = _run_or_report(args)
         sys.stdout.flush()
         return code
-    except WatermarkError as error:
-        output.error(error)
-        if args.json:
-            output.print_json({"error": type(error).__name__, "message": str(error)})
-        return exit_code(error)
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
     except BrokenPipeError:
         # Or Python would complain again when it flushes on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.PIPE_CLOSED
+
+
+def _run_or_report(args: argparse.Namespace) -> int:
+    from airflow_watermark.cli import output
+
+    try:
+        with output.logging_as_notes():
+            return _run(args)
+    except WatermarkError as error:
+        output.error(error)
+        if args.json:
+            output.print_json({"error": type(error).__name__, "message": str(error)})
+        return exit_code(error)
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -9,7 +9,8 @@ from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
 from airflow_watermark.core.results import PublishResult
-from airflow_watermark.core.status import State
+from airflow_watermark.core.status import State, Status
+from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.hooks._retry import with_retries
 
 
@@ -33,8 +34,18 @@ def run(args: argparse.Namespace) -> int:
     lake = Lake(args)
     call = partial(reset, lake.connect(), args.table, None if args.to.strip().lower() == "none" else args.to)
     result = with_retries(partial(call, dry_run=True))
-    _show(lake, result, output.say if args.dry_run and not args.json else output.note)
+    status = diagnosis.read(lake, result.table)
+    _show(lake, status, result, output.say if args.dry_run and not args.json else output.note)
     applied = not args.dry_run and (args.yes or _agreed())
+    if applied and not args.yes:
+        # The question may have stood open while someone lowered the watermark, or changed its zone.
+        again = with_retries(partial(call, dry_run=True))
+        warned = _releases(status, result) or not _releases(diagnosis.read(lake, result.table), again)
+        if not warned or values.iso_or_none(again.watermark) != values.iso_or_none(result.watermark):
+            raise ConfigurationError(
+                f"{result.table} has changed, and the reset would no longer do what was shown. "
+                "Nothing was changed. Run the command again."
+            )
     if applied:
         result = with_retries(call)
     if args.json:
@@ -53,14 +64,19 @@ def run(args: argparse.Namespace) -> int:
     return Exit.OK if applied or args.dry_run else Exit.NO
 
 
-def _show(lake: Lake, change: PublishResult, say: Callable[..., None]) -> None:
-    status, new = diagnosis.read(lake, change.table), values.show_watermark(change.watermark)
+def _releases(status: Status, change: PublishResult) -> bool:
+    new, old = change.watermark, status.watermark
+    return new is not None and (old is None or new.time > old.time)
+
+
+def _show(lake: Lake, status: Status, change: PublishResult, say: Callable[..., None]) -> None:
+    new = values.show_watermark(change.watermark)
     faulty = status.watermark is None and status.state in (State.ROLLED_BACK, State.ERROR)
     distrusted = f" (not trusted: {status.state.value})" if faulty else ""
     say(f"Reset {change.table}", style="bold")
     say(f"  from  {values.show_watermark(change.previous)}{distrusted}")
     say(f"  to    {new}")
-    if change.watermark and (status.watermark is None or change.watermark.time > status.watermark.time):
+    if _releases(status, change):
         say(f"This releases every task that waits for {new} or earlier, whether or not its rows are there.")
     else:
         say("Tasks that were already released are not run again.")

@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from datetime import UTC
+from datetime import UTC, tzinfo
 from functools import partial
 
 from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
 from airflow_watermark.core.readiness import Goal, holds, release, waiting_line
+from airflow_watermark.core.settings import PREFIX
 from airflow_watermark.core.status import Reader, State, Status, fault_status
 from airflow_watermark.core.times import SECOND, iso, parse_datetime, parse_instant, parse_zone, show_time
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
@@ -49,15 +50,14 @@ def run(args: argparse.Namespace) -> int:
     deadline, lake, logged = time.monotonic() + timeout, Lake(args), None
     readers = {name: lake.reader(name) for name in map(str.strip, args.tables)}
     while True:
-        statuses = [_look(name, reader.read, deadline) for name, reader in readers.items()]
-        _check_zone(args, statuses)
+        statuses = [_look(name, partial(_read, args, lake, r), deadline) for name, r in readers.items()]
         if (why := holds(statuses, goal)) is None:
             statuses = [_pinned(readers[status.table], status, goal, deadline) for status in statuses]
             why = holds(statuses, goal)
         if why is None:
             return _ready(statuses, goal, as_json=args.json)
         if (left := deadline - time.monotonic()) <= 0:
-            return _timed_out(lake, statuses, goal, as_json=args.json)
+            return _timed_out(lake, statuses, goal, deadline, as_json=args.json)
         if why != logged:
             output.note(waiting_line(statuses, goal, why))
             logged = why
@@ -89,18 +89,29 @@ def _pinned(reader: Reader, status: Status, goal: Goal, deadline: float) -> Stat
     return _look(status.table, partial(reader.pin, status, goal.target), deadline)
 
 
-def _check_zone(args: argparse.Namespace, statuses: Sequence[Status]) -> None:
+def _diagnosed(lake: Lake, status: Status, deadline: float) -> Status:
+    """A better reason may take a scan of data files, which must not outlast the timeout either."""
+    found = _look(status.table, partial(diagnosis.completed, lake, status), deadline)
+    return status if found.state is State.UNREACHABLE else found
+
+
+def _read(args: argparse.Namespace, lake: Lake, reader: Reader) -> Status:
     """A target with no zone is in UTC, unless a table gives reason to think that local time was meant."""
-    if parse_datetime(args.target, what="--target").tzinfo is not None:
-        return
-    for status in statuses:
-        zone = status.boundaries.zone if status.boundaries else parse_zone(args.timezone or "UTC")
-        if zone is not UTC:
-            local = parse_datetime(args.target, what="--target").replace(tzinfo=zone)
-            raise ConfigurationError(
-                f"{status.table}: --target {args.target!r} could be in UTC or in the table's zone, {zone}. "
-                f"Add the offset, as in {local.isoformat()}."
-            )
+    status, target = reader.read(), parse_datetime(args.target, what="--target")
+    if target.tzinfo is None and (zone := _local_zone(args, lake, status)):
+        raise ConfigurationError(
+            f"{status.table}: --target {args.target!r} could be in UTC or in the table's zone, {zone}. "
+            f"Add the offset, as in {target.replace(tzinfo=zone).isoformat()}."
+        )
+    return status
+
+
+def _local_zone(args: argparse.Namespace, lake: Lake, status: Status) -> tzinfo | None:
+    keys = (PREFIX + "timezone", PREFIX + "event-time-timezone")
+    exists = lake.format == "iceberg" and status.state is not State.MISSING
+    properties = lake.properties(status.table) if exists else {}
+    names = filter(None, (args.timezone, *map(properties.get, keys)))
+    return next((zone for zone in map(parse_zone, names) if zone is not UTC), None)
 
 
 def _ready(statuses: Sequence[Status], goal: Goal, *, as_json: bool) -> Exit:
@@ -117,9 +128,9 @@ def _ready(statuses: Sequence[Status], goal: Goal, *, as_json: bool) -> Exit:
     return Exit.OK
 
 
-def _timed_out(lake: Lake, statuses: Sequence[Status], goal: Goal, *, as_json: bool) -> Exit:
+def _timed_out(lake: Lake, statuses: Sequence[Status], goal: Goal, deadline: float, *, as_json: bool) -> Exit:
     unreachable = any(status.state is State.UNREACHABLE for status in statuses)
-    why = holds(statuses if unreachable else [diagnosis.completed(lake, s) for s in statuses], goal)
+    why = holds(statuses if unreachable else [_diagnosed(lake, s, deadline) for s in statuses], goal)
     output.note(f"Not ready for {show_time(goal.target)}. {why}")
     if as_json:
         output.print_json({"ready": False, "target_time": iso(goal.target), "reason": why})

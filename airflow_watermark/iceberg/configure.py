@@ -87,7 +87,7 @@ def _removable(asked: str, properties: Mapping[str, str]) -> str | None:
     if state.is_state_key(key or usual):
         raise ConfigurationError(f"{key or usual} is state, not a setting. Change it with a reset.")
     if key is None and usual not in SETTING_KEYS:
-        near = get_close_matches(usual, ours, n=1)
+        near = get_close_matches(usual, [key for key in ours if not state.is_state_key(key)], n=1)
         fix = f"Did you mean {near[0]!r}?" if near else "Name one of its watermark.* properties."
         raise ConfigurationError(f"It has no setting {asked!r} to remove. {fix}")
     return key

@@ -2,7 +2,7 @@
 
 import pytest
 
-from airflow_watermark.cli import init
+from airflow_watermark.cli import init, reset
 from airflow_watermark.core.policies import Minimum
 from airflow_watermark.core.settings import PREFIX, SETTING_KEYS
 from airflow_watermark.iceberg import publisher
@@ -168,3 +168,30 @@ def test_reset_repairs_malformed_state(cli, lake):
     assert cli("status", ORDERS).code == 2
     assert cli("reset", ORDERS, "--to", "2026-03-01T09:00Z", "-y").code == 0
     assert cli("status", ORDERS, "--json").json[0]["watermark"] == "2026-03-01T09:00:00Z"
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "code", "after"),
+    [
+        ({"finalized_through": "2026-03-01T06:00:00Z"}, 2, "06:00"),
+        ({"timezone": "America/New_York"}, 2, "10:00"),
+        ({"finalized_through": "2026-03-01T11:00:00Z"}, 0, "08:00"),
+    ],
+)
+def test_reset_does_only_what_it_showed(cli, lake, monkeypatch, meanwhile, code, after):
+    lake.create()
+    publish(lake, "10:20")
+    monkeypatch.setattr(reset, "_agreed", lambda: lake.set(**meanwhile) or True)
+    assert (cli("reset", ORDERS, "--to", "2026-03-01 08:30").code, stored(lake)) == (code, at(after))
+
+
+def test_a_zone_west_of_utc_is_not_taken_for_an_option(cli, lake):
+    lake.create()
+    assert cli("init", ORDERS, "--timezone", "-05:00").code == 0
+    assert lake.load().properties["watermark.timezone"] == "-05:00"
+
+
+def test_unset_suggests_no_state(cli, lake):
+    lake.create()
+    publish(lake, "10:20")
+    assert "watermark.state" not in cli("init", ORDERS, "--unset", "basis").err

@@ -86,7 +86,8 @@ def test_a_broken_pyiceberg_yaml_is_a_message_that_quotes_no_secret(tmp_path):
     assert "hunter22" not in ran.stderr
 
 
-def test_a_closed_pipe_is_silent(paimon):
+@pytest.mark.parametrize(("table", "more", "errors"), [(ORDERS, (), 0), ("orders", ("--json",), 1)])
+def test_a_closed_pipe_is_silent(paimon, table, more, errors):
     paimon.commit("10:59:59.999")
     reading, writing = os.pipe()
     os.close(reading)
@@ -95,13 +96,14 @@ def test_a_closed_pipe_is_silent(paimon):
         "-m",
         "airflow_watermark.cli",
         "explain",
-        ORDERS,
+        table,
+        *more,
         "--warehouse",
         paimon.warehouse,
     ]
     ran = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, check=False)
     os.close(writing)
-    assert (ran.returncode, ran.stderr) == (141, b"")
+    assert (ran.returncode, len(ran.stderr.splitlines())) == (141, errors)
 
 
 @pytest.mark.needs_airflow("3.2")

@@ -1,9 +1,10 @@
 import socket
+import threading
 import time
 
 import pytest
 
-from airflow_watermark.cli import wait
+from airflow_watermark.cli import diagnosis, wait
 from demo.processes import free_port
 from tests.support.iceberg import ORDERS, publish
 
@@ -97,3 +98,62 @@ def test_a_hung_catalog_does_not_outlast_the_timeout(command, monkeypatch):
         ran = command("wait", ORDERS, *ELEVEN, "--timeout", "0", "--catalog", "hung", "--option", uri)
     assert ran.code == 3
     assert "did not answer" in ran.err
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"event_time_timezone": "America/New_York"},
+        {"timezone": "America/New_York", "read_from": "kafka-connect"},
+    ],
+)
+def test_a_target_with_no_zone_is_refused_whichever_setting_names_one(cli, lake, settings):
+    lake.create(**settings)
+    publish(lake, "12:20", summary={"kafka.connect.valid-through-ts": "2026-03-01T12:20Z"})
+    assert cli("wait", ORDERS, *ELEVEN).code == 0
+    ran = cli("wait", ORDERS, "--target", "2026-03-01 11:00")
+    assert (ran.code, "as in 2026-03-01T11:00:00-05:00" in ran.err) == (2, True)
+
+
+def test_a_target_with_no_zone_is_otherwise_in_utc(cli, command, lake, paimon, between_looks):
+    plain = ("wait", ORDERS, "--target", "2026-03-01 11:00")
+    between_looks += [lake.create, lambda: publish(lake, "11:00")]
+    assert (cli(*plain).code, command(*plain).code) == (0, 0)
+    paimon.commit("10:59:59.999")
+    assert command(*plain, "--warehouse", paimon.warehouse).code == 0
+    assert command(*plain, "--warehouse", paimon.warehouse, "--timezone", "-05:00").code == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--timezone", ""), "--timezone is empty"),
+        (("--branch", ""), "--branch is empty"),
+        (("--consumer-id", ""), "--consumer-id is empty"),
+        (("--read-from", ""), "--read-from is empty"),
+        (("--option", "consumer-id=etl"), "Use --consumer-id"),
+        (("--option", "timezone=Asia/Shanghai"), "Use --timezone"),
+    ],
+)
+def test_an_option_that_would_be_ignored_releases_nothing(command, paimon, arguments, message):
+    paimon.commit("10:59:59.999")
+    ran = command("wait", ORDERS, *ELEVEN, "--warehouse", paimon.warehouse, *arguments)
+    assert (ran.code, message in ran.err) == (2, True)
+
+
+def test_a_slow_scan_for_the_reason_does_not_outlast_the_timeout(cli, lake, monkeypatch):
+    lake.create()
+    publish(lake, "10:20")
+    finish, scanned = threading.Event(), []
+
+    def slow(lake, status):
+        finish.wait(30)
+        scanned.append(status)
+        return status
+
+    monkeypatch.setattr(wait, "_LAST_READ", 2.0)
+    monkeypatch.setattr(diagnosis, "completed", slow)
+    ran = cli("wait", ORDERS, *ELEVEN, "--timeout", "0")
+    assert (ran.code, scanned) == (1, [])
+    assert "2026-03-01 10:00 UTC" in ran.err
+    finish.set()
