@@ -64,6 +64,8 @@ class TimeColumn(Column):
             values = values.cast(values.type.value_type)
         if self.unit is None:
             return self._parse(values, unreadable)
+        if pa.types.is_date(values.type):  # From before the column was promoted to a timestamp.
+            values = values.cast(pa.timestamp("ms"))
         unit = values.type.unit if pa.types.is_timestamp(values.type) else self.unit
         return _localize(_scale(values.cast(pa.int64()), unit), self.zone)
 

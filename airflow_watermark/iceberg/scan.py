@@ -49,7 +49,10 @@ def _scan_columnar(
         names = [path[0] for path in paths if path] or stripes.schema.names[:1]
         batches = (stripes.read_stripe(n, columns=names) for n in range(stripes.nstripes))
     else:
-        parquet = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        # In nanoseconds, Spark's INT96 times wrap around outside the years 1677 to 2262.
+        parquet = pq.ParquetFile(
+            stream, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
         paths = _locate(table, file, parquet.schema_arrow, columns)
         names = [".".join(path) for path in paths if path]
         batches = parquet.iter_batches(_BATCH_ROWS, columns=names, use_threads=False)
@@ -75,8 +78,9 @@ def partition_value(table: Table, file: DataFile, column: Column) -> list[Any]:
 
 
 def _constant(table: Table, file: DataFile, column: Column, rows: int) -> pa.Array:
-    """A column that the file lacks has its partition's value, or else is null."""
-    value = next(iter(partition_value(table, file, column)), None)
+    """A column that the file lacks has its partition's value, or else its default, as for any reader."""
+    default = table.schema().find_field(column.field_id).initial_default
+    value = next(iter(partition_value(table, file, column)), default)
     return pa.repeat(pa.scalar(value, schema_to_pyarrow(column.type)), rows)
 
 
@@ -120,8 +124,8 @@ def _scan_avro(
     stream: Any, table: Table, file: DataFile, columns: Sequence[Column]
 ) -> Iterator[list[pa.Array]]:
     records = fastavro.reader(stream)
-    by_id = _avro_paths(json.loads(records.metadata["avro.schema"]))
-    paths = [by_id.get(column.field_id) for column in columns]
+    schema = pa.schema(_avro_fields(json.loads(records.metadata["avro.schema"])))
+    paths = _locate(table, file, schema, columns)
     # Whole records are decoded, so keep only the wanted values of each.
     rows = ([_dig(record, path or ()) for path in paths] for record in records)
     while batch := list(islice(rows, _BATCH_ROWS)):
@@ -139,10 +143,15 @@ def _dig(value: Any, path: Path) -> Any:
     return value if path else None
 
 
-def _avro_paths(kind: Any, above: Path = ()) -> dict[int, Path]:
-    found: dict[int, Path] = {}
-    for branch in kind if isinstance(kind, list) else [kind]:
-        for field in branch.get("fields", ()) if isinstance(branch, dict) else ():
-            path = (*above, field["name"])
-            found |= {field.get("field-id"): path} | _avro_paths(field["type"], path)
-    return found
+def _avro_fields(kind: Any) -> list[pa.Field]:
+    """Just the names, ids and nesting: every field is given as a struct."""
+    return [
+        pa.field(
+            field["name"],
+            pa.struct(_avro_fields(field["type"])),
+            metadata={_ID_KEYS[0]: str(field["field-id"])} if "field-id" in field else None,
+        )
+        for branch in (kind if isinstance(kind, list) else [kind])
+        if isinstance(branch, dict)
+        for field in branch.get("fields", ())
+    ]

@@ -9,7 +9,7 @@ import pytest
 from pyarrow import orc
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
-from pyiceberg.types import TimestamptzType
+from pyiceberg.types import StringType, TimestamptzType
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
 from tests.support.iceberg import ORDERS, publish
@@ -208,21 +208,78 @@ def write_avro(path):
         fastavro.writer(stream, {"type": "record", "name": "row", "fields": fields}, records)
 
 
+def add_file(lake, path, file_format, *, mapping=False, partition=()):
+    """Commit a file of two rows with no bounds, as another engine might."""
+    if mapping:
+        names = lake.load().schema().name_mapping.model_dump_json()
+        lake.set(properties={"schema.name-mapping.default": names})
+    table = lake.load()
+    file = DataFile.from_args(
+        content=DataFileContent.DATA,
+        file_path=str(path),
+        file_format=file_format,
+        partition=Record(*partition),
+        record_count=2,
+        file_size_in_bytes=Path(path).stat().st_size,
+    )
+    file.spec_id = table.spec().spec_id
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(file)
+
+
 @pytest.mark.parametrize(
     ("file_format", "write"), [(FileFormat.ORC, write_orc), (FileFormat.AVRO, write_avro)]
 )
 def test_orc_and_avro_files_are_scanned(lake, tmp_path, file_format, write):
-    path = str(tmp_path / "data")
-    write(path)
-    file = DataFile.from_args(
-        content=DataFileContent.DATA,
-        file_path=path,
-        file_format=file_format,
-        partition=Record(),
-        record_count=2,
-        file_size_in_bytes=Path(path).stat().st_size,
-    )
-    file.spec_id = 0
-    with lake.create().transaction() as transaction, transaction.update_snapshot().fast_append() as append:
-        append.append_data_file(file)
+    write(str(tmp_path / "data"))
+    lake.create()
+    add_file(lake, tmp_path / "data", file_format)
     assert publish(lake).watermark.time == at("10:00")
+
+
+@pytest.mark.parametrize("mapping", [True, False])
+def test_an_imported_avro_file_is_never_read_as_empty(lake, tmp_path, mapping):
+    time = {"name": "ts", "type": {"type": "long", "logicalType": "timestamp-micros"}}
+    meta = {"name": "meta", "type": ["null", {"type": "record", "name": "meta", "fields": [time]}]}
+    records = [{"meta": {"ts": at("07:20")}}, {"meta": None}]
+    with open(tmp_path / "data", "wb") as stream:
+        fastavro.writer(stream, {"type": "record", "name": "row", "fields": [meta]}, records)
+    newer = pa.table({"meta": [{"ts": at("10:20")}]})
+    lake.create(schema=newer.schema, event_time_column="meta.ts", window_commits=2).append(newer)
+    add_file(lake, tmp_path / "data", FileFormat.AVRO, mapping=mapping)
+    lake.load().append(newer)
+    if mapping:
+        assert publish(lake).watermark.time == at("07:00")
+    else:
+        with pytest.raises(MalformedStateError, match="no field ids"):
+            publish(lake)
+
+
+def test_an_int96_time_far_in_the_future_does_not_wrap_around(lake, tmp_path):
+    pq.write_table(rows("10:20", "9999-12-31"), tmp_path / "data", use_deprecated_int96_timestamps=True)
+    lake.create()
+    add_file(lake, tmp_path / "data", FileFormat.PARQUET, mapping=True)
+    assert publish(lake).watermark.time == at("10:00")
+
+
+def test_dates_from_before_a_promotion_are_midnights(lake, tmp_path):
+    pq.write_table(pa.table({"ts": [at("10:20").date()] * 2}), tmp_path / "data")
+    lake.create(schema=pa.schema([("ts", pa.timestamp("us"))]))
+    add_file(lake, tmp_path / "data", FileFormat.PARQUET, mapping=True)
+    assert publish(lake).watermark.time == at("00:00")
+
+
+def test_a_column_that_a_file_lacks_has_its_partitions_value(lake, tmp_path):
+    pq.write_table(pa.table({"id": [1, 2]}), tmp_path / "data")
+    lake.create().update_spec().add_identity("ts").commit()
+    add_file(lake, tmp_path / "data", FileFormat.PARQUET, mapping=True, partition=[EPOCH * 10**6])
+    assert publish(lake).watermark.time == at("10:00")
+
+
+def test_columns_added_later_have_their_defaults_in_older_files(lake):
+    lake.create(event_time_column="changed_at", source_column="region").append(rows("10:20"))
+    with lake.load().update_schema() as schema:
+        schema.add_column("changed_at", TimestamptzType(), default_value=at("07:20").isoformat())
+        schema.add_column("region", StringType(), default_value="eu")
+    result = publish(lake)
+    assert (result.watermark.time, [source[0] for source in result.sources]) == (at("07:00"), ["eu"])
