@@ -42,6 +42,9 @@ _SPANS = {
 _NAMED_SPANS = {"0": 0, "minutely": MINUTE, "minute": MINUTE, "hourly": HOUR, "hour": HOUR}
 _NAMED_SPANS |= {"daily": DAY, "day": DAY}
 _SPAN_PART = r"(\d{1,12}(?:\.\d+)?)\s*([a-z]+)\s*"
+_ISO_TIME = re.compile(
+    r"(\d{4}-\d\d-\d\d|\d{8})([T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? ?(Z|[-+]\d\d(:?\d\d){0,2})?)?"
+)
 _ISO_SPAN = re.compile(r"p((?:[\d.]+[wd])*)(?:t((?:[\d.]+[hms])+))?")
 
 
@@ -118,8 +121,8 @@ def parse_datetime(value: object, *, what: str) -> datetime:
     text = re.sub(r"^(\d{4})/(\d\d)/(\d\d)", r"\1-\2-\3", text)
     text = re.sub(r"(:\d\d(?:[.,]\d+)?) ?(?:UTC|GMT|Z)$", r"\1Z", text)
     text = re.sub(r"(:\d\d(?:[.,]\d+)?) (?=[-+]\d)", r"\1", text)
-    # Python takes any character as the separator, and would read 2026-03-01+02:00 or an epoch as a time.
-    if isinstance(value, str) and re.match(r"(\d{4}-\d\d-\d\d|\d{8})([T ]|$)", text):
+    # Python alone would read 2026-03-01+02:00 or an epoch as a time, 10.30 as 10:00, and skip a PM.
+    if isinstance(value, str) and _ISO_TIME.fullmatch(text):
         try:
             return datetime.fromisoformat(text)
         except ValueError:

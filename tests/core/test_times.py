@@ -58,6 +58,12 @@ def test_other_text_is_refused(typed):
         parse_instant(typed)
 
 
+@pytest.mark.parametrize("time", ["10.30", "10:30.5", "12:20:00.000000 AM +00:00", "10:20:00.000000 MEZ"])
+def test_what_python_would_misread_is_refused(time):
+    with pytest.raises(ConfigurationError, match="ISO-8601"):
+        parse_instant(f"2026-03-01 {time}")
+
+
 @pytest.mark.parametrize(
     "typed",
     ["1h", "1 h", "60min", "PT1H", "hourly", " 1 HOUR ", "3600s", "0.5h 30m", "pt60m", timedelta(hours=1)],
