@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 _SENSITIVE = re.compile(r"secret|passw|token|credential|key|signature|authorization|connection-string", re.I)
+_SCHEME = re.compile(r"^(?:bearer|basic) +", re.I)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^\s]+)(@)")
 _URL_PARAMETER = re.compile(r"([?&][\w-]*(?:secret|passw|token|credential|key|sig)[\w-]*=)[^&\s'\"]+", re.I)
 
@@ -28,6 +29,9 @@ def _secrets(options: Mapping[str, object]) -> set[str]:
                 # A URL parser splits a password that was not escaped, and reports a piece as the host.
                 found |= {match[2], unquote(match[2]), *re.split(r"[@:/?#]", match[2])}
             if _SENSITIVE.search(key) and not key.endswith(("uri", "url", "provider")):
-                found |= {value, value.rpartition(":")[2]}
+                bare = _SCHEME.sub("", value.strip())
+                found |= {bare, bare.rpartition(":")[2]}
+    # A header with a line break in it is refused, and quoted with escapes.
+    found |= {repr(secret)[1:-1] for secret in found}
     # Masking a very short value would shred the message.
     return {secret for secret in found if len(secret) >= 4}

@@ -11,7 +11,7 @@ from pyiceberg.io import load_file_io
 from pyiceberg.serializers import Compressor
 from pyiceberg.table.metadata import TableMetadata
 
-from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.iceberg.faults import translated
 from airflow_watermark.iceberg.outline import LoadResult, read_outline
 
@@ -95,7 +95,13 @@ class MetadataWatcher:
             return None
         if response.status_code != 200:
             return self._load()
-        body = msgspec.json.decode(response.content, type=LoadResult)
+        try:
+            body = msgspec.json.decode(response.content, type=LoadResult)
+        except msgspec.DecodeError:
+            # The address has answered as a catalog before, so this should pass.
+            raise UnavailableError(
+                "the catalog's answer is not a table. A proxy may have cut it short or sent its own page."
+            ) from None
         if body.metadata_location is not None and body.metadata_location == self._location:
             return None
         if (outline := read_outline(body.metadata)) is None:

@@ -76,6 +76,29 @@ def test_errors_hold_no_credentials(lake, rest, connected, status, kind):
     assert rest.token not in "".join(traceback.format_exception(raised.value))
 
 
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"token": "hunter22\n"},
+        {"header.Authorization": "Basic hunter22\nsw0rdfish"},
+        {"header.X-Api-Key": " hunter22"},
+    ],
+)
+def test_a_secret_pasted_with_white_space_is_not_shown(rest, monkeypatch, extra):
+    monkeypatch.setenv("AIRFLOW_CONN_REST", json.dumps(json.loads(rest.connection) | {"extra": extra}))
+    with pytest.raises(ConfigurationError, match="header") as raised:
+        IcebergWatermarkHook("rest").get_watermark(ORDERS)
+    assert not any(secret in str(raised.value) for secret in ("hunter22", "sw0rdfish"))
+
+
+def test_a_proxys_page_in_place_of_the_table_is_a_passing_fault(rest):
+    hook = IcebergWatermarkHook("rest")
+    hook.get_conn()
+    rest.status = 200
+    with pytest.raises(UnavailableError, match=r"lake\.orders: the catalog's answer is not a table"):
+        hook.get_watermark(ORDERS)
+
+
 def test_a_database_that_is_down_is_a_passing_fault(monkeypatch):
     uri = f"postgresql+psycopg2://me:hunter22@127.0.0.1:{free_port()}/lake"
     monkeypatch.setenv(
