@@ -81,6 +81,11 @@ def change_table(
                 raise
         except (CommitFailedException, CommitStateUnknownException):
             pass
+        except Exception:
+            # A broken connection can also hide a commit that landed, whose advance must be reported.
+            if new_fence in unsure and new_fence in catalog.load_table(name).metadata.refs:
+                return Outcome(result, conflicts)
+            raise
         conflicts += 1
         time.sleep(random.uniform(0, min(0.02 * 2**conflicts, 2)))
     raise UnavailableError(f"{name}: {conflicts} commits in a row lost to other writers, or went unanswered.")

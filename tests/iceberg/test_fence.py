@@ -148,18 +148,31 @@ def test_one_ageing_fence_is_left_and_a_lost_one_is_replaced(lake):
     assert len(fences(lake)) == 1
 
 
-def test_a_commit_whose_answer_is_lost_is_recognised(lake):
+@pytest.mark.parametrize("error", [CommitStateUnknownException("504"), ConnectionResetError()])
+def test_a_commit_whose_answer_is_lost_is_recognised(lake, error):
     lake.create()
     publish(lake, "10:20")
     lake.append("11:20")
 
     def unanswered(commit, *args):
         commit(*args)
-        raise CommitStateUnknownException("504")
+        raise error
 
     result = publisher.publish(with_commit(lake, unanswered), ORDERS)
 
     assert (result.advanced, stored(lake)) == (True, at("11:00"))
+
+
+def test_a_connection_that_broke_before_the_commit_is_no_advance(lake):
+    lake.create()
+    publish(lake, "10:20")
+    lake.append("11:20")
+
+    def broken(commit, *args):
+        raise ConnectionResetError
+
+    with pytest.raises(UnavailableError, match="ConnectionResetError"):
+        publisher.publish(with_commit(lake, broken), ORDERS)
 
 
 def test_conflicts_are_retried_a_bounded_number_of_times(lake):
