@@ -61,8 +61,11 @@ class AdvanceWatcher(_Watcher):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         last, loaded = None, False
+        retry: asyncio.TimerHandle | None = None
         async with aclosing(self._statuses()) as statuses:
             async for status in statuses:
+                if retry:
+                    retry.cancel()  # Or each change of the table would start one more round of retries.
                 if (time := time_of(status)) is None:
                     continue
                 if self._partitioning.granularity:
@@ -75,7 +78,7 @@ class AdvanceWatcher(_Watcher):
                         await sync_to_async(self._save)(time)
                 except Exception as error:
                     self.log.error("Holding back events for %s: %s", status.table, describe_error(error))
-                    asyncio.get_running_loop().call_later(self.poll_interval, self._wake.set)
+                    retry = asyncio.get_running_loop().call_later(self.poll_interval, self._wake.set)
                     continue
                 # A lower value is a reset. It is remembered, so that the climb back counts as advances.
                 advanced, last = last is None or time > last, time

@@ -1,0 +1,35 @@
+import asyncio
+
+from airflow_watermark.assets import watermark_asset
+from airflow_watermark.exceptions import UnavailableError
+from airflow_watermark.triggers import _poller, _watcher
+from tests.support.iceberg import ORDERS, publish
+from tests.support.tasks import logged, until
+
+
+def test_a_watcher_that_cannot_save_keeps_one_retry_however_often_the_table_changes(
+    lake, supervisor, monkeypatch
+):
+    def unavailable(*arguments):
+        raise UnavailableError("Airflow did not answer.")
+
+    monkeypatch.setattr(_watcher, "save_state", unavailable)
+    lake.create()
+    trigger = watermark_asset(ORDERS, poll_interval=3600).watchers[0].trigger
+    lines = logged(trigger)
+
+    async def scenario():
+        loop = asyncio.get_running_loop()
+        watching = asyncio.ensure_future(anext(trigger.run()))
+        await until(lambda: _poller._polls)
+        # A second waiter makes the poll quick, and leaves the retries an hour apart.
+        with _poller.subscribe(trigger._partitioning.ref, 2**60, 0.05, asyncio.Event()):
+            for time in ("09:20", "10:20", "11:20"):
+                publish(lake, time)
+                lines.clear()
+                await until(lambda: any("Holding back" in line for line in lines))
+            timers = [timer for timer in loop._scheduled if timer.when() > loop.time() + 3000]
+            assert sum(not timer.cancelled() for timer in timers) == 1
+        watching.cancel()
+
+    asyncio.run(scenario())
