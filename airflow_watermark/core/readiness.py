@@ -40,7 +40,9 @@ def holds(statuses: Sequence[Status], goal: Goal) -> str | None:
     laggard = slowest(statuses)
     why = str(laggard) if len(statuses) == 1 else f"The slowest of {len(statuses)} tables: {laggard}"
     if not has_passed(laggard, goal.target):
-        if laggard.boundaries and (boundary := laggard.boundaries.ceil(goal.target)) != goal.target:
+        # Only our own watermarks are floored.
+        floors = laggard.boundaries if laggard.publisher_key else None
+        if floors and (boundary := floors.ceil(goal.target)) != goal.target:
             return f"{why} The target lies between boundaries, so it waits for {show_time(boundary)}."
         return why
     if goal.max_drift is not None:

@@ -26,15 +26,16 @@ _GRACE = 30 * MINUTE
 
 
 def foreign_status(name: str, view: TableView, foreign: Foreign, now: int) -> Status:
-    status = partial(Status, table=name, valid_from=view.settings.valid_from)
-    if view.settings.paused:
+    settings = view.settings
+    status = partial(Status, table=name, boundaries=settings.boundaries, valid_from=settings.valid_from)
+    if settings.paused:
         # It cannot be stopped or reset, so distrusting it is the only way to hold Dags for a repair.
         reason = f"watermark.paused is true, so the {foreign} is not trusted"
         return status(watermark=None, state=State.PAUSED, reason=reason)
     watermark, reason = _read(view, foreign, now)
     if watermark is None or view.lineage.head is None:
         return status(watermark=None, state=State.WARMING_UP, reason=reason)
-    allowed = view.settings.granularity + _GRACE
+    allowed = settings.granularity + _GRACE
     stalls_at, committed = to_millis(watermark.time) + allowed, view.lineage.head.timestamp_ms
     if now < stalls_at:
         return status(watermark=watermark, state=State.ADVANCING, reason=reason, expires_at=stalls_at)

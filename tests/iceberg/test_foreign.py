@@ -1,5 +1,6 @@
 import pytest
 
+from airflow_watermark.core.readiness import Goal, holds
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.iceberg.reader import IcebergReader
 from tests.support.iceberg import ORDERS, publish, roll_back
@@ -96,6 +97,18 @@ def test_a_stalled_value_is_held_and_says_whether_commits_still_come(lake):
     assert "over 1 h 30 min behind the table's commits" in partial.reason
     lake.set(granularity="1d")
     assert read("11:50").state == "advancing"
+
+
+def test_a_partition_that_straddles_valid_from_fails_and_no_boundary_is_waited_for(lake, hook):
+    properties = {"completionWatermark": millis("11:10")}
+    lake.create(read_from="gobblin", valid_from="2026-03-01T10:30Z", properties=properties)
+    lake.append("11:00")
+    statuses = [hook.get_status(ORDERS)]
+
+    with pytest.raises(ConfigurationError, match="valid-from"):
+        holds(statuses, Goal(int(millis("11:00"))))
+    assert holds(statuses, Goal(int(millis("11:05")))) is None
+    assert "boundaries" not in holds(statuses, Goal(int(millis("11:15"))))
 
 
 def test_pausing_holds_dags_while_a_rollback_is_repaired(lake, hook):
