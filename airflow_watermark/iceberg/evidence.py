@@ -61,8 +61,8 @@ class EvidenceReader:
 
     def _add_stamp(self, tally: Tally, snapshot: Snapshot, limit: int) -> bool:
         try:
-            stamp = stamp_of(snapshot, self.settings, self.columns.time)
-            if stamp is None or self._name_was_reused(stamp, snapshot):
+            stamp = stamp_of(self.table, snapshot, self.settings, self.columns.time)
+            if stamp is None:
                 return False
             digest = Digest.decode(stamp.digest) if stamp.digest and self.policy.needs_digest else None
             if digest and stamp.figures and abs(digest.low - stamp.figures[0]) > SECOND:
@@ -73,7 +73,9 @@ class EvidenceReader:
             return False
         parts: list[tuple[str | None, Figures | None]] = [(None, stamp.figures)]
         if self.columns.source:
-            if not stamp.sources or not _names(stamp.source_column, self.columns.source):
+            if not stamp.sources or not _names(
+                self.table, snapshot, stamp.source_column, self.columns.source
+            ):
                 return False
             parts = list(stamp.sources.items())
             digest = digest if len(parts) == 1 else None
@@ -85,15 +87,6 @@ class EvidenceReader:
             else:
                 tally.see(source)
         return True
-
-    def _name_was_reused(self, stamp: Stamp, snapshot: Snapshot) -> bool:
-        """Whether a column that the stamp names had been renamed, and another had taken its name."""
-        schema = self.table.metadata.schema_by_id(snapshot.schema_id or 0) or self.table.schema()
-        named = ((stamp.column, self.columns.time), (stamp.source_column, self.columns.source))
-        return any(
-            name and column and field_id_in(schema, name) not in (None, column.field_id)
-            for name, column in named
-        )
 
     def _add_bounds(self, tally: Tally, file: DataFile, limit: int) -> bool:
         source = None
@@ -122,16 +115,20 @@ class EvidenceReader:
         )
 
 
-def stamp_of(snapshot: Snapshot, settings: Settings, column: TimeColumn) -> Stamp | None:
+def stamp_of(table: Table, snapshot: Snapshot, settings: Settings, column: TimeColumn) -> Stamp | None:
     """The snapshot's stamp, if it is of this column, read the way the settings now say."""
     stamp = read_stamp(summary_of(snapshot), settings, figure(snapshot, "added-records"))
-    if stamp is None or (stamp.column is not None and not _names(stamp.column, column)):
+    if stamp is None or (stamp.column is not None and not _names(table, snapshot, stamp.column, column)):
         return None
     return stamp if stamp.reading in (None, column.reading) else None
 
 
-def _names(name: str | None, column: Column) -> bool:
-    return name in (column.name, ".".join(column.path))
+def _names(table: Table, snapshot: Snapshot, name: str | None, column: Column) -> bool:
+    """Whether a stamp meant this column. By its commit, another may have taken the name after a rename."""
+    if name is None or name not in (column.name, ".".join(column.path)):
+        return False
+    schema = table.metadata.schema_by_id(snapshot.schema_id or 0) or table.schema()
+    return field_id_in(schema, name) in (None, column.field_id)
 
 
 def timed_rows(file: DataFile, column: Column) -> int:

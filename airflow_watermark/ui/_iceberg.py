@@ -101,7 +101,7 @@ def _figures(
 ) -> list[Figures]:
     # A rewrite's stamp describes the caller's rows, not those that the commit added.
     with suppress(ValueError, MalformedStateError):
-        if not rewrite and (stamp := stamp_of(snapshot, settings, column)):
+        if not rewrite and (stamp := stamp_of(table, snapshot, settings, column)):
             parts = stamp.sources.values() if stamp.sources else [stamp.figures]
             return [part for part in parts if part]
     return [bounds for file in added_files(table, snapshot) if (bounds := bounds_of(file, column))]
