@@ -218,7 +218,7 @@ def test_from_a_deferred_task_to_the_reason_and_on_to_an_advance(airflow, scene,
 
     expect(frame.get_by_role("heading", name="lake.orders")).to_be_visible()
     expect(frame.locator("#reason")).to_contain_text(re.compile("shard-3</b>. has sent nothing since"))
-    expect(frame.locator("#remedy")).to_contain_text("Check the writer or the source")
+    expect(frame.locator("#remedy")).to_contain_text("Check the writer, source or setting")
     expect(frame.locator(".laggard bdi")).to_have_text(STALLED)
     expect(frame.locator("#injected")).to_have_count(0)
     expect(frame.locator(".mark.commit")).to_have_count(2)
