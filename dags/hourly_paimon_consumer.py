@@ -23,6 +23,8 @@ with DAG(
         deferrable=True,
         poke_interval=5,  # All the sensors on one table share one poll.
         timeout=timedelta(hours=12),
+        retries=2,
+        retry_delay=timedelta(seconds=15),
     )
 
     @task

@@ -34,6 +34,7 @@ _CONFIG = {
     "DAG_PROCESSOR__PRINT_STATS_INTERVAL": "0",
     "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
     "SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "2",
+    "WORKERS__MIN_HEARTBEAT_INTERVAL": "1",  # Also how late the end of a task can be noticed.
     # A killed triggerer's triggers move to another after this long, in place of 30 s.
     "TRIGGERER__JOB_HEARTBEAT_SEC": "2",
     "TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "15",

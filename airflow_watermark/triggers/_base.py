@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from airflow_watermark._clock import now_millis
+from airflow_watermark._compat import conf
 from airflow_watermark.core.readiness import Goal, holds, release, waiting_line
 from airflow_watermark.core.status import Status, fault_status
 from airflow_watermark.core.tables import TableRef
@@ -17,6 +18,8 @@ from airflow_watermark.exceptions import ConfigurationError, UnavailableError, W
 from airflow_watermark.triggers._poller import Subscription, subscribe
 
 _SHORTEST_INTERVAL = 0.05
+#: Seconds for the scheduler to hear that a task's process has ended.
+_SCHEDULER_LOOP = 2.0
 
 
 def seconds(interval: float | timedelta) -> float:
@@ -58,6 +61,10 @@ class WatermarkTrigger(BaseTrigger):
         }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        if self.task_instance is not None:
+            # Airflow fails a task that wakes before its first process is reported to have ended, which can
+            # take a heartbeat interval. The sensor has only just read the table, so little is lost.
+            await asyncio.sleep(conf.getint("workers", "min_heartbeat_interval") + _SCHEDULER_LOOP)
         try:
             payload = {"status": "ready", **await self._wait(), "fired_at": iso(now_millis())}
         except WatermarkError as error:

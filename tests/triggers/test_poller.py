@@ -3,6 +3,7 @@ import gc
 import threading
 import weakref
 from datetime import UTC, datetime, timedelta, timezone
+from types import SimpleNamespace
 
 import pytest
 
@@ -129,6 +130,21 @@ def test_a_new_waiter_is_never_released_by_an_older_read(lake, hook, monkeypatch
         assert not any(task.done() for task in waiting)
 
     asyncio.run(scenario())
+
+
+def test_a_task_is_not_woken_until_its_first_process_can_have_ended(lake, reads, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL", "3600")
+    lake.create()
+    publish(lake, "11:20")
+    pauses, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: pauses.append((seconds, len(reads))) or sleep(0))
+    deferred = trigger()
+    deferred.task_instance = SimpleNamespace(task_id="wait")
+
+    assert asyncio.run(fire(deferred))["status"] == "ready"
+    assert pauses == [(3602, 0)]
+    assert asyncio.run(fire(trigger()))["status"] == "ready"
+    assert len(pauses) == 1
 
 
 def test_the_shortest_interval_applies(lake):
