@@ -32,11 +32,13 @@ def foreign_status(name: str, view: TableView, foreign: Foreign, now: int) -> St
         # It cannot be stopped or reset, so distrusting it is the only way to hold Dags for a repair.
         reason = f"watermark.paused is true, so the {foreign} is not trusted"
         return status(watermark=None, state=State.PAUSED, reason=reason)
-    watermark, reason = _read(view, foreign, now)
-    if watermark is None or view.lineage.head is None:
+    if (head := view.lineage.head) is None:
+        return status(watermark=None, state=State.WARMING_UP, reason="the table has no snapshot yet")
+    watermark, reason = _read(view, head.snapshot_id, foreign, now)
+    if watermark is None:
         return status(watermark=None, state=State.WARMING_UP, reason=reason)
     allowed = settings.granularity + _GRACE
-    stalls_at, committed = to_millis(watermark.time) + allowed, view.lineage.head.timestamp_ms
+    stalls_at, committed = to_millis(watermark.time) + allowed, head.timestamp_ms
     if now < stalls_at:
         return status(watermark=watermark, state=State.ADVANCING, reason=reason, expires_at=stalls_at)
     if committed < stalls_at:
@@ -49,11 +51,8 @@ def foreign_status(name: str, view: TableView, foreign: Foreign, now: int) -> St
     return status(watermark=watermark, state=State.HELD, reason=f"{why} ({reason})")
 
 
-def _read(view: TableView, foreign: Foreign, now: int) -> tuple[Watermark | None, str]:
+def _read(view: TableView, head_id: int, foreign: Foreign, now: int) -> tuple[Watermark | None, str]:
     """The watermark, and where it was found."""
-    head = view.lineage.head
-    if head is None:
-        return None, "the table has no snapshot yet"
     if foreign.place == "property":
         values = dict(_values(view.properties, foreign, now))
         if not values:
@@ -61,7 +60,7 @@ def _read(view: TableView, foreign: Foreign, now: int) -> tuple[Watermark | None
         key, time = min(values.items(), key=lambda item: (item[1] is not None, item[1] or 0))
         if time is None:
             return None, f"the property {key} has no value yet"
-        snapshot_id, reason = head.snapshot_id, f"read from the property {key}"
+        snapshot_id, reason = head_id, f"read from the property {key}"
         reason += f", the lowest of {len(values)}" if len(values) > 1 else ""
     else:
         # A later commit can carry a lower value, or none, and takes back nothing that had landed.

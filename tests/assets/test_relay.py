@@ -184,12 +184,16 @@ def test_a_rollback_holds_until_a_reset_and_repeats_nothing(lake, hook, relay):
     assert relay(since="00:00") == hours(2, 6)
 
 
-def test_raising_valid_from_past_the_cursor_fails_once_and_is_recorded(lake, relay, supervisor):
+def raise_valid_from_past_the_cursor(lake, relay):
     lake.create()
     publish(lake, "01:05")
     relay()
     lake.set(valid_from="2026-03-01T03:30:00Z")
     publish(lake, "06:05")
+
+
+def test_raising_valid_from_past_the_cursor_fails_once_and_is_recorded(lake, relay, supervisor):
+    raise_valid_from_past_the_cursor(lake, relay)
     with pytest.raises(
         AirflowFailException, match=r"no runs from 2026-03-01 01:00 UTC to 2026-03-01 04:00 UTC"
     ):
@@ -206,11 +210,7 @@ def test_raising_valid_from_past_the_cursor_fails_once_and_is_recorded(lake, rel
 
 
 def test_a_fault_after_a_gap_is_recorded_does_not_hide_the_gap(lake, relay, supervisor):
-    lake.create()
-    publish(lake, "01:05")
-    relay()
-    lake.set(valid_from="2026-03-01T03:30:00Z")
-    publish(lake, "06:05")
+    raise_valid_from_past_the_cursor(lake, relay)
     supervisor.fails = lambda message: isinstance(message, comms.TriggerDagRun)
     with pytest.raises(AirflowFailException, match="no runs from"):
         relay()
