@@ -120,7 +120,7 @@ async def _our_rounds(count: int, writer: Writer) -> tuple[Round, Round]:
             await asyncio.sleep(1)
             changed.append(await _measured(_our_round))
         for poll in _poller._polls.values():
-            poll._untold = 0  # The steady state: every waiter has logged the last change.
+            poll._untold.clear()  # The steady state: every waiter has logged the last change.
         for _ in range(_ROUNDS):
             await asyncio.sleep(1)
             unchanged.append(await _measured(_our_round))

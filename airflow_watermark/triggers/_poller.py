@@ -79,9 +79,8 @@ class _Poll:
         self._order = itertools.count()
         self._by_target: list[tuple[int, int, Subscription]] = []
         self._passed: set[Subscription] = set()
-        #: Everyone, longest without news first, and how many of them have not heard the latest.
-        self._queue: dict[Subscription, None] = {}
-        self._untold = 0
+        #: Those who have not heard the latest, longest without news first.
+        self._untold: dict[Subscription, None] = {}
         self._hurry = False
         self._replan = asyncio.Event()
         # An empty context, or its logs would go to the task that happened to come first.
@@ -89,8 +88,7 @@ class _Poll:
 
     def add(self, member: Subscription) -> None:
         self.members.add(member)
-        self._queue[member] = None
-        self._untold = len(self._queue)
+        self._untold[member] = None
         self._intervals[member.interval] += 1
         heapq.heappush(self._by_target, (member.target, next(self._order), member))
         self._hurry |= self.reading is not None and has_passed(self.reading.status, member.target)
@@ -100,7 +98,7 @@ class _Poll:
         member.active = False
         self.members.remove(member)
         self._passed.discard(member)
-        del self._queue[member]
+        self._untold.pop(member, None)
         self._intervals -= Counter([member.interval])
         if len(self._by_target) > 2 * len(self.members) + 16:
             self._by_target = [entry for entry in self._by_target if entry[2].active]
@@ -171,13 +169,12 @@ class _Poll:
                 due.append(member)
                 self._hurry |= member.reading is None
         if changed:
-            self._untold = len(self._queue)
-        for member in list(itertools.islice(self._queue, min(self._untold, _TOLD_PER_ROUND))):
-            self._queue[member] = self._queue.pop(member)
-            # One who joined during this read hears of the next.
-            self._untold -= member.reading is not None
-            due.append(member)
-        await _wake(due)
+            self._untold.update(dict.fromkeys(self.members))
+        # One who joined during this read hears of the next.
+        told = list(itertools.islice((one for one in self._untold if one.reading), _TOLD_PER_ROUND))
+        for member in told:
+            del self._untold[member]
+        await _wake(due + told)
 
 
 async def _wake(members: Iterable[Subscription]) -> None:

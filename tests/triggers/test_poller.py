@@ -132,6 +132,27 @@ def test_a_new_waiter_is_never_released_by_an_older_read(lake, hook, monkeypatch
     asyncio.run(scenario())
 
 
+@pytest.mark.parametrize("earlier", [1, 2, _poller._TOLD_PER_ROUND + 1])
+def test_a_waiter_that_joins_during_a_read_is_told_why_it_waits(lake, rest, earlier):
+    lake.create()
+    publish(lake, "10:20")
+    rest.answering.clear()
+
+    async def scenario():
+        triggers = [trigger(iceberg_conn_id="rest") for _ in range(earlier + 1)]
+        logs = [logged(one) for one in triggers]
+        waiting = start(*triggers[:-1])
+        await until(lambda: rest.requests)
+        waiting += start(triggers[-1])
+        (poll,) = _poller._polls.values()
+        await until(lambda: len(poll.members) == len(triggers))
+        rest.answering.set()
+        await rounds(4)
+        assert {len(lines) for lines in logs} == {1}
+
+    asyncio.run(scenario())
+
+
 def test_a_task_is_not_woken_until_its_first_process_can_have_ended(lake, reads, monkeypatch):
     monkeypatch.setenv("AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL", "3600")
     lake.create()
