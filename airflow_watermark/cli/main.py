@@ -5,6 +5,7 @@ A command is a module of this package with ``add_arguments(parser)`` and ``run(a
 """
 
 import argparse
+import errno
 import os
 import re
 import sys
@@ -14,7 +15,8 @@ from difflib import get_close_matches
 from enum import IntEnum
 from functools import partial
 from importlib import import_module
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
 
 from airflow_watermark import __version__
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
@@ -89,6 +91,8 @@ def _refuse(parser: argparse.ArgumentParser, message: str) -> NoReturn:
 
 
 def dispatch(args: argparse.Namespace) -> int:
+    # A script that wants only the exit code may have closed them.
+    sys.stdout, sys.stderr = (stream or Path(os.devnull).open("w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     try:
         code = _run_or_report(args)
         sys.stdout.flush()
@@ -96,9 +100,22 @@ def dispatch(args: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
     except BrokenPipeError:
-        # Or Python would complain again when it flushes on the way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop(sys.stdout)
         return Exit.PIPE_CLOSED
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        _drop(sys.stdout)
+        try:
+            print(f"Error: output was lost ({error.strerror}). Free some space.", file=sys.stderr, flush=True)
+        except OSError:
+            _drop(sys.stderr)
+        return Exit.MISTAKE
+
+
+def _drop(stream: TextIO) -> None:
+    """Or Python would complain again when it flushes on the way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _run_or_report(args: argparse.Namespace) -> int:

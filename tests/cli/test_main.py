@@ -106,6 +106,23 @@ def test_a_closed_pipe_is_silent(paimon, table, more, errors):
     assert (ran.returncode, len(ran.stderr.splitlines())) == (141, errors)
 
 
+@pytest.mark.parametrize(
+    ("redirect", "code", "said"),
+    [
+        (">&-", 0, ""),
+        (">&- 2>&-", 0, ""),
+        (">/dev/full", 2, "Error: output was lost (No space left on device). Free some space.\n"),
+        (">/dev/full 2>&1", 2, ""),
+    ],
+)
+def test_output_that_goes_nowhere_does_not_pass_for_a_timeout(paimon, redirect, code, said):
+    paimon.commit("10:59:59.999")
+    wait = ["wait", ORDERS, "--target", "2026-03-01T11:00Z", "--warehouse", paimon.warehouse]
+    command = ["sh", "-c", f'"$@" {redirect}', "sh", sys.executable, "-m", "airflow_watermark.cli", *wait]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (ran.returncode, ran.stderr) == (code, said)
+
+
 @pytest.mark.needs_airflow("3.2")
 def test_it_is_also_under_the_airflow_command_with_its_exit_codes(paimon):
     paimon.commit("10:59:59.999")
