@@ -37,21 +37,26 @@ class Daemon:
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str], log: Path) -> None:
         self.log = log
-        with log.open("ab") as output:
-            self._process = subprocess.Popen(
-                command,
-                env=env,
-                cwd=log.parent,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        self.pid = self._process.pid
         # No handler runs on SIGKILL, but the kernel closes this pipe, and that wakes the watchdog.
         self._watchdog = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(self.pid)], stdin=subprocess.PIPE, start_new_session=True
+            [sys.executable, "-P", __file__], stdin=subprocess.PIPE, start_new_session=True
         )
+        try:
+            with log.open("ab") as output:
+                self._process = subprocess.Popen(
+                    # It gives the watchdog its own id, as Ctrl-C can come before we learn it.
+                    ["/bin/sh", "-c", 'echo $$ >&0 && exec "$@" </dev/null', "sh", *command],
+                    env=env,
+                    cwd=log.parent,
+                    stdin=self._watchdog.stdin,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+        except BaseException:
+            self._watchdog.communicate()
+            raise
+        self.pid = self._process.pid
 
     @property
     def exit_code(self) -> int | None:
@@ -92,5 +97,5 @@ def _kill_session(leader: int) -> None:
 
 
 if __name__ == "__main__":  # The watchdog.
-    sys.stdin.read()
-    _kill_session(int(sys.argv[1]))
+    if leader := sys.stdin.read():
+        _kill_session(int(leader))
