@@ -11,6 +11,7 @@ import sqlalchemy
 from tests.support.lake import at
 
 WAYS = ("cron", "events")
+ASSETS = ("first", "second")
 RELAY = "events__relay"
 CURSOR = "airflow_watermark.cursor.events"
 PATIENCE = 600
@@ -82,6 +83,15 @@ class Scene:
 
         self.wait(settled, f"both ways to finish {through} hours")
         assert [len(self.records(way)) for way in WAYS] == [through, through]
+        self.announced(through)
+
+    def announced(self, through):
+        """Both ways can finish while the watchers start or move, and these see only the newest watermark."""
+
+        def heard():
+            return all(any(time >= hour(through) for time in self.asset_events(name)) for name in ASSETS)
+
+        self.wait(heard, f"both assets to hear of hour {through}")
 
     def ask_to_stop(self, point):
         (self.shared / f"stop-{point}").touch()

@@ -113,6 +113,7 @@ def the_consumers_are_paused(scene, _):
     scene.wait(lambda: scene.cursor() == hour(24), "the relay to fill the queue")
     assert scene.states("events").count("queued") == 8
     assert [len(scene.records(way)) for way in WAYS] == [16, 16]
+    scene.announced(HOURS)
 
     reset(scene.lake.catalog, "lake.orders", hour(18))
     for way in WAYS:
