@@ -114,7 +114,9 @@ def tables(airflow, api):
 
     def read():
         found = get(api.url, "api/tables?q=page_", api.token).json()["tables"]
-        return all(table["state"] for table in found) and {table["table"]: table for table in found}
+        # A server's first read imports pyiceberg, and shows as unreachable while that takes too long.
+        unread = any(table["state"] in (None, "unreachable") for table in found)
+        return not unread and {table["table"]: table for table in found}
 
     return airflow.wait(read, "the tables to be read")
 
