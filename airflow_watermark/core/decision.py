@@ -66,7 +66,7 @@ def decide(
         survey = survey_sources(history, settings, memory)
     else:
         survey = survey_table(history, settings)
-    progress = measure(survey, history, settings, rule, memory, now)
+    progress = measure(survey, history, settings, rule, memory, current, now)
     progress.sort(key=lambda p: (p.granted is not None, p.granted or 0))
     new_source = any(name is not None and name not in memory.sources for name in survey.windows)
     # Expiry can erase the proof that voided the stored progress, which would then be believed again.

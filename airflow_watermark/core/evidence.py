@@ -95,3 +95,5 @@ class History:
     oldest: Position | None
     #: Whether older snapshots have expired.
     truncated: bool = False
+    #: Whether the table is known to have had no rows just before the oldest snapshot.
+    began_empty: bool = False

@@ -29,15 +29,22 @@ class Progress:
 
 
 def measure(
-    survey: Survey, history: History, settings: Settings, policy: Policy, memory: SourceMemory, now: int
+    survey: Survey,
+    history: History,
+    settings: Settings,
+    policy: Policy,
+    memory: SourceMemory,
+    current: int | None,
+    now: int,
 ) -> list[Progress]:
     windows = dict(survey.windows)
     if None not in windows:
         for name in sorted((memory.sources.keys() | settings.expected_sources) - settings.retired_sources):
             windows.setdefault(name, Window(name))
         check_source_count(len(windows), settings)
-    # A table whose writer has yet to start is not idle.
-    started = history.truncated or memory.sources or any(w.last_seen is not None for w in windows.values())
+    # A table whose writer has yet to start is not idle, however many empty commits have expired.
+    rows_expired = history.truncated and (current is not None or not history.began_empty)
+    started = rows_expired or memory.sources or any(w.last_seen is not None for w in windows.values())
     found = []
     for source, window in windows.items():
         known = None if source is None else memory.sources.get(source)
@@ -46,6 +53,9 @@ def measure(
             progress.earned = progress.granted = max(EARLIEST, min(progress.estimate, now) - settings.delay)
         if settings.idle_timeout is not None and started:
             quiet_since, cutoff = _quiet_since(progress, history, memory), now - settings.idle_timeout
+            if progress.last_seen is not None:
+                # This is what gets stored, and the next run will not know that unread commits expired.
+                progress.last_seen = quiet_since
             if quiet_since is not None and quiet_since <= cutoff:
                 progress.granted = cutoff if progress.earned is None else max(cutoff, progress.earned)
         found.append(progress)

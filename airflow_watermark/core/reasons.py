@@ -79,7 +79,9 @@ def _warming_up(progress: Progress, settings: Settings) -> str:
     if len(window.counted) >= settings.window_commits:
         span = show_duration(settings.window_duration)
         return f"warming up, as expiry has left {whose} less history than watermark.window-duration ({span})"
-    text = f"warming up, as {whose} has {len(window.counted)} of the {settings.window_commits} commits needed"
+    # The commits of a source that has sent nothing new are not read again.
+    count = "fewer than" if window.last_seen is None else f"{len(window.counted)} of"
+    text = f"warming up, as {whose} has {count} the {settings.window_commits} commits needed"
     if window.rewrites:
         text += f" ({len(window.rewrites)} more rewrote data files, and do not count)"
     return text

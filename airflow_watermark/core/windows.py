@@ -27,7 +27,7 @@ class Window:
 
     def add(self, commit: Commit) -> None:
         self.first_seen = commit.committed_at
-        if self.last_seen is None:
+        if self.last_seen is None or commit.committed_at > self.last_seen:  # Writers' clocks differ.
             self.last_seen = commit.committed_at
         if commit.rewrite:
             self.rewrites.append(commit)

@@ -99,7 +99,10 @@ class Lineage:
             Commit(snapshot.snapshot_id, position_of(snapshot), partial(read, snapshot, rewrite), rewrite)
             for snapshot, rewrite in self.with_rows()
         )
-        return History(commits, position_of(self.ancestors[-1]) if self.ancestors else None, self.truncated)
+        if not self.ancestors:
+            return History(commits, None)
+        root = self.ancestors[-1]
+        return History(commits, position_of(root), self.truncated, began_empty=_records_before(root) == 0)
 
     def with_rows(self) -> Iterator[tuple[Snapshot, bool]]:
         """Each ancestor that may have added new rows, newest first, and whether it is a rewrite."""

@@ -225,3 +225,31 @@ def test_1024_sources_fit_and_one_more_is_refused(lake):
     lake.set(retired_sources="kafka-orders-partition-1..1023")
     assert tick(lake, "12:15", [many[0], "one-more"]).watermark.time == at("12:00")
     assert "watermark.state.sources.1" not in lake.load().properties
+
+
+def test_expired_commits_that_nobody_read_are_no_silence_after_the_sources_are_stored(lake):
+    lake.create(source_column="shard", idle_timeout="1h")
+    tick(lake, "10:10", ["a", "b"])
+    lake.append("10:20", shard="b", committed="13:00")
+    lake.append("13:05", committed="13:05")
+    lake.expire()
+    tick(lake, "13:10", ["a", "new"])
+
+    assert not tick(lake, "13:15", ["a", "new"]).advanced
+    assert tick(lake, "14:10", ["a", "new"]).watermark.time == at("13:00")
+
+
+def test_a_writer_with_a_slow_clock_hides_no_commit_from_a_sources_window(lake):
+    lake.create(source_column="shard", window_commits=3)
+    for time in ("11:01", "11:02"):
+        lake.append(time, committed=time)
+    lake.append("10:20", committed="11:03:10")
+    publish(lake, "11:03", committed="11:03:05")
+    assert publish(lake, "11:04", committed="11:04").watermark.time == at("10:00")
+
+
+def test_a_source_that_is_warming_up_is_not_said_to_have_no_commits(lake):
+    lake.create(source_column="shard", window_commits=3)
+    lake.append("10:05")
+    assert "has 2 of the 3 commits" in publish(lake, "10:10").reason
+    assert "has fewer than the 3 commits" in publish(lake).reason
