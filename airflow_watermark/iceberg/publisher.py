@@ -82,7 +82,9 @@ class _Publisher:
             result, change = changes.advanced(name, view, decision.advance_to, basis, decision.reason, now)
         else:
             result = changes.held(name, view, decision.state, decision.reason)
-            if decision.must_remember and (pinned := view.watermark or view.lineage.head):
+            # A bolder publisher would always advance first, and these settings would never be stored.
+            outrun = bool(view.supplied) and view.published is not None
+            if (decision.must_remember or outrun) and (pinned := view.watermark or view.lineage.head):
                 version = {state.VERSION: str(state.FORMAT_VERSION)}
                 change = Change(snapshot_id=pinned.snapshot_id, properties=view.supplied | version)
         if change:

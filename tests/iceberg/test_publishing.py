@@ -4,7 +4,7 @@ import pytest
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, TableNotFoundError
 from airflow_watermark.policies import Policy
-from tests.support.iceberg import ORDERS, compact, publish, stored
+from tests.support.iceberg import ORDERS, commit_as, compact, drop_fences, publish, stored
 from tests.support.lake import at, clock, rows
 
 
@@ -384,3 +384,41 @@ def test_each_finalized_boundary_gets_a_tag_that_expires(lake, hook):
     with clock("2026-03-02T13:00"):
         publish(lake, "12:30")
     assert set(tags()) == {"watermark-20260301T1200Z"}
+
+
+@pytest.mark.parametrize("cautious", [{"settings": {"delay": "2h"}}, {"policy": SecondLowest()}])
+def test_a_bolder_publisher_cannot_keep_supplied_settings_off_the_table(lake, hook, cautious):
+    lake.create(window_commits=2)
+    lake.append("10:10")
+    publish(lake, "10:20")
+
+    assert not hook.publish_watermark(ORDERS, **cautious).advanced
+    before = lake.load().metadata_location
+    hook.publish_watermark(ORDERS, **cautious)
+    assert lake.load().metadata_location == before
+
+    lake.append("11:10")
+    assert not publish(lake, "11:20").advanced
+
+
+@pytest.mark.parametrize("had_rows", [False, True])
+def test_expired_empty_commits_do_not_make_a_table_idle(lake, had_rows):
+    lake.create(idle_timeout="1h")
+    if had_rows:
+        with clock("08:20"):
+            publish(lake, "08:20")
+            lake.load().delete()
+    # Java's expiry keeps the id of an expired parent.
+    with clock("10:00"):
+        commit_as(
+            lake.load(),
+            lambda transaction: transaction.append(rows()),
+            lambda snapshot: snapshot.model_copy(update={"parent_snapshot_id": 1}),
+        )
+    lake.append(committed="11:00")
+    if had_rows:
+        drop_fences(lake)
+        lake.expire(keep=2)
+    with clock("12:10"):
+        publish(lake)
+    assert stored(lake) == (at("11:00") if had_rows else None)
