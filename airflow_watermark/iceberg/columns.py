@@ -128,7 +128,11 @@ def _find(metadata: TableMetadata, setting: str, name: str, pinned: Mapping[str,
     current = dict(_paths(metadata.schema().as_struct()))
     # Older schemas follow a rename made before the first publish.
     schemas = [metadata.schema(), *sorted(metadata.schemas, key=lambda schema: -schema.schema_id)]
-    for field_id in (pinned.get(name), *(field_id_in(schema, name) for schema in schemas)):
+    named = [field_id_in(schema, name) for schema in schemas]
+    # Properties copied from another table bring its field ids. Only an expired schema can excuse a stranger.
+    expired = max(schema.schema_id for schema in schemas) >= len(metadata.schemas)
+    pin = pinned.get(name)
+    for field_id in (pin if expired or pin in named else None, *named):
         if field_id in current:
             return Column(name, field_id, current[field_id], metadata.schema().find_type(field_id))
     names = [".".join(path) for path in current.values()]

@@ -38,6 +38,8 @@ def reset(catalog: Catalog, table: str, to: object, *, dry_run: bool = False) ->
         before = _salvage(lambda: view.published)
         properties = state.write_columns(_salvage(lambda: state.read_columns(view.properties)) or {})
         releases = _salvage(lambda: state.read_releases(view.properties)) or []
+        if before and before.anchor and before.anchor.table_uuid != str(view.metadata.table_uuid):
+            releases = []  # Copied from another table, whose sequence numbers mean nothing here.
         target = watermark = None
         if to is not None:
             asked = parse_instant(to, settings.timezone, what="The new watermark")
@@ -65,11 +67,13 @@ def reset(catalog: Catalog, table: str, to: object, *, dry_run: bool = False) ->
             reason=_reason(before, _salvage(lambda: state.read_sources(view.properties))),
         )
         # Tags above the new value, or on rows that a rollback took away, would claim too much.
+        lost = before.snapshot_id if before and view.rollback else None
         stale = [
             tag
             for boundary, tag in existing_tags(view).items()
             if target is None
             or boundary > target
+            or view.metadata.refs[tag].snapshot_id == lost
             or view.lineage.descends_from(view.metadata.refs[tag].snapshot_id, None) is False
         ]
         return result, Change(

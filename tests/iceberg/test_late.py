@@ -170,3 +170,20 @@ def test_cursors_that_do_not_fit(lake, hook):
     lake.create()
     lake.append("11:20")
     assert "another table" in hook.get_late_data(ORDERS, since=cursor).gap
+
+
+def test_releases_copied_from_another_table_neither_count_nor_hide_a_gap(lake, hook):
+    lake.create()
+    for _ in range(5):
+        lake.append("11:10")
+    publish(lake)
+    old = lake.load()
+    lake.catalog.drop_table(ORDERS)
+    lake.catalog.create_table(ORDERS, old.schema(), properties=old.properties)
+    lake.append("11:20")
+    hook.reset_watermark(ORDERS, "2026-03-01T11:00Z")
+    cursor = hook.get_late_data(ORDERS).cursor
+    lake.append("08:10")
+    lake.append("11:30")
+    lake.expire()
+    assert "expired" in (hook.get_late_data(ORDERS, since=cursor).gap or "")

@@ -1,5 +1,7 @@
 import pytest
 
+from airflow_watermark.core.settings import Settings
+from airflow_watermark.iceberg.columns import find_columns
 from tests.support.iceberg import ORDERS, drop_fences, publish, replace_table, roll_back
 from tests.support.lake import SCHEMA, at, rows
 
@@ -125,3 +127,34 @@ def test_commits_on_other_branches_are_no_evidence(lake, hook):
     table.manage_snapshots().create_branch(table.metadata.current_snapshot_id, "audit").commit()
     lake.load().append(rows("15:20"), branch="audit")
     assert publish(lake).watermark.time == at("10:00")
+
+
+def test_field_ids_copied_from_another_table_name_no_column(lake, hook, early):
+    properties = lake.load().properties
+    lake.catalog.drop_table(ORDERS)
+    data = rows("10:20").add_column(1, "ingested_at", rows("15:20")["ts"])
+    lake.catalog.create_table(ORDERS, data.schema, properties=properties).append(data)
+    hook.reset_watermark(ORDERS, "2026-03-01T09:00Z")
+    assert publish(lake).watermark.time == at("10:00")
+
+
+def test_a_stored_field_id_follows_a_rename_whose_old_schema_has_expired(lake):
+    table = lake.create()
+    table.update_schema().rename_column("ts", "changed_at").commit()
+    metadata = table.metadata.model_copy(update={"schemas": [table.schema()]})
+    assert find_columns(metadata, Settings(event_time_column="ts"), {"ts": 2}).time.path == ("changed_at",)
+
+
+def test_a_reset_drops_the_tag_of_a_rolled_back_snapshot_after_expiry(lake, hook):
+    lake.create(tag_retention="3650d")
+    kept = publish(lake, "10:20").watermark.snapshot_id
+    publish(lake, "11:20")
+    roll_back(lake, kept)
+    publish(lake, "10:30")
+    lake.append("11:10")
+    lake.append("11:20")
+    lake.expire()
+
+    hook.reset_watermark(ORDERS, "2026-03-01T11:00Z")
+
+    assert [name for name in lake.load().refs() if name.endswith("Z")] == ["watermark-20260301T1000Z"]
