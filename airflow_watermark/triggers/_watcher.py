@@ -45,9 +45,10 @@ class _Watcher(BaseEventTrigger):
                 await self._wake.wait()
                 self._wake.clear()
                 if reading := member.reading:
-                    if reading.status.watermark is None and (line := str(reading.status)) != logged:
-                        (self.log.error if reading.error else self.log.info)("%s", line)
-                        logged = line
+                    news = (str(reading.status), reading.error is None)
+                    if reading.status.watermark is None and news != logged:
+                        (self.log.error if reading.error else self.log.info)("%s", reading.status)
+                    logged = news
                     yield reading.status
 
 

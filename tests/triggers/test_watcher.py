@@ -1,7 +1,9 @@
 import asyncio
+from types import SimpleNamespace
 
 from airflow_watermark.assets import watermark_asset
 from airflow_watermark.exceptions import UnavailableError
+from airflow_watermark.tables import PaimonTable
 from airflow_watermark.triggers import _poller, _watcher
 from tests.support.iceberg import ORDERS, publish
 from tests.support.tasks import logged, until
@@ -33,3 +35,25 @@ def test_a_watcher_that_cannot_save_keeps_one_retry_however_often_the_table_chan
         watching.cancel()
 
     asyncio.run(scenario())
+
+
+def test_a_watcher_logs_each_fault_and_a_lasting_one_as_an_error(paimon, supervisor, monkeypatch):
+    snapshot = paimon.commit("10:10")
+    good, levels = paimon.snapshot(snapshot), []
+    trigger = watermark_asset(PaimonTable(ORDERS), poll_interval=0).watchers[0].trigger
+    log = SimpleNamespace(info=lambda *_: levels.append("info"), error=lambda *_: levels.append("error"))
+    monkeypatch.setattr(type(trigger), "log", log)
+
+    async def scenario():
+        statuses = trigger._statuses()
+        for _ in range(2):
+            paimon.write(f"snapshot/snapshot-{snapshot}", "{")
+            for _ in range(_poller._ERRORS_TO_FAIL + 1):
+                await anext(statuses)
+            paimon.write(f"snapshot/snapshot-{snapshot}", good)
+            while (await anext(statuses)).watermark is None:
+                pass
+        await statuses.aclose()
+
+    asyncio.run(scenario())
+    assert levels == ["info", "error"] * 2
