@@ -18,6 +18,12 @@ T = TypeVar("T")
 RECHECK_AFTER = 30.0
 #: Seconds for which a client stays in use while its connection cannot be looked up.
 KEEP_WITHOUT_CONNECTION = 1800.0
+_UNREAD = "Connection {!r} could not be read"
+
+
+def is_failed_look_up(error: Exception, conn_id: str) -> bool:
+    """By its text: readers raise errors anew, and a subclass would change the name that users see."""
+    return _UNREAD.format(conn_id) in str(error)
 
 
 def _look_up(conn_id: str) -> Any:
@@ -76,7 +82,7 @@ class ConnectionClient(Generic[T]):
             if self._built is not None and time.monotonic() - self._found_at < KEEP_WITHOUT_CONNECTION:
                 return
             raise ConfigurationError(
-                f"Connection {self._conn_id!r} could not be read ({describe_error(error)}). Create it with "
+                f"{_UNREAD.format(self._conn_id)} ({describe_error(error)}). Create it with "
                 f"type {self._conn_type!r}, or pass another {self._conn_type}_conn_id."
             ) from None
         self._found_at = time.monotonic()

@@ -8,18 +8,20 @@ from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from airflow_watermark._clock import now_millis
 from airflow_watermark._compat import conf
-from airflow_watermark.core.readiness import Goal, holds, release, waiting_line
+from airflow_watermark.core.readiness import Goal, has_passed, holds, release, waiting_line
 from airflow_watermark.core.status import Status, fault_status
 from airflow_watermark.core.tables import TableRef
-from airflow_watermark.core.times import iso, parse_instant
+from airflow_watermark.core.times import iso, parse_instant, show_duration, to_millis
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.hooks._clients import is_failed_look_up
 from airflow_watermark.triggers._poller import Subscription, subscribe
 
 _SHORTEST_INTERVAL = 0.05
 #: Seconds for the scheduler to hear that a task's process has ended.
 _SCHEDULER_LOOP = 2.0
+#: Seconds for which a deferred task waits for a connection that cannot be looked up.
+_LOOK_UP_GRACE = 600.0
 
 
 def seconds(interval: float | timedelta) -> float:
@@ -49,6 +51,7 @@ class WatermarkTrigger(BaseTrigger):
         start = None if partition_start is None else parse_instant(partition_start, what="partition_start")
         self._goal = Goal(parse_instant(target_time, what="target_time"), start, max_drift)
         self.poll_interval = seconds(poll_interval)
+        self._grace_ends: float | None = None
 
     def _serialized(self, **kwargs: Any) -> tuple[str, dict[str, Any]]:
         # Only strings and numbers: a datetime with a fixed offset stops the whole triggerer.
@@ -66,7 +69,7 @@ class WatermarkTrigger(BaseTrigger):
             # take a heartbeat interval. The sensor has only just read the table, so little is lost.
             await asyncio.sleep(conf.getint("workers", "min_heartbeat_interval") + _SCHEDULER_LOOP)
         try:
-            payload = {"status": "ready", **await self._wait(), "fired_at": iso(now_millis())}
+            payload = {"status": "ready", **await self._wait()}
         except WatermarkError as error:
             # Not raised: with soft_fail, Airflow would skip the task.
             payload = {"status": "error", "error": type(error).__name__, "message": str(error)}
@@ -81,22 +84,45 @@ class WatermarkTrigger(BaseTrigger):
             while True:
                 await wake.wait()
                 wake.clear()
-                readings = [reading for member in members if (reading := member.reading)]
-                for reading in readings:
-                    if reading.error:
-                        raise type(reading.error)(str(reading.error))
-                if len(readings) < len(members):
+                self._raise_lasting(members)
+                if len(statuses := _latest(members)) < len(members):
                     continue
-                statuses = [reading.status for reading in readings]
                 why = holds(statuses, goal)
                 if why is None and any(ref.needs_pin for ref in self._refs):
                     statuses = [await _pinned(*pair) for pair in zip(members, statuses, strict=True)]
+                    if not all(has_passed(status, goal.target) for status in _latest(members)):
+                        continue  # It fell back meanwhile, which has set `wake`.
                     why = holds(statuses, Goal(goal.target, goal.start))
                 if why is None:
-                    return release(statuses, goal, several=self._several)
+                    # The sensor checks an old event again, and one table's read can be a whole interval old.
+                    oldest = min(to_millis(status.checked_at) for status in statuses)
+                    return {**release(statuses, goal, several=self._several), "fired_at": iso(oldest)}
                 if why != logged:
                     self.log.info("%s", waiting_line(statuses, goal, why))
                     logged = why
+
+    def _raise_lasting(self, members: Sequence[Subscription]) -> None:
+        errors = [(one.ref, one.reading.error) for one in members if one.reading and one.reading.error]
+        if not errors:
+            self._grace_ends = None
+        now = asyncio.get_running_loop().time()
+        for ref, error in errors:
+            # A task's sensor has read the connection, and Airflow reports an outage as a missing one.
+            excused = self.task_instance is not None and is_failed_look_up(error, ref.conn_id)
+            if excused and self._grace_ends is None:
+                self._grace_ends = now + _LOOK_UP_GRACE
+                self.log.warning(
+                    "The triggerer cannot read connection %r. Airflow's API server or secrets backend may be "
+                    "down, or only workers may have the connection. The task fails if this lasts %s.",
+                    ref.conn_id,
+                    show_duration(int(_LOOK_UP_GRACE * 1000)),
+                )
+            if not excused or now >= (self._grace_ends or 0):
+                raise type(error)(str(error))
+
+
+def _latest(members: Sequence[Subscription]) -> list[Status]:
+    return [reading.status for member in members if (reading := member.reading)]
 
 
 async def _pinned(member: Subscription, status: Status) -> Status:

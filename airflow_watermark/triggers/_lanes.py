@@ -74,9 +74,9 @@ class Lane:
             if not work.done():
                 raise UnavailableError(f"{table}: no answer within {READ_TIMEOUT:g} s.")
             self._left_behind.discard(work)
-            result = work.result()
-            self._left_behind.clear()  # It answers again.
-            return result
+            if not isinstance(work.exception(), UnavailableError):
+                self._left_behind.clear()  # It answers again, if only to refuse.
+            return work.result()
 
     def _finished(self, work: asyncio.Future[Any]) -> None:
         self._left_behind.discard(work)

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from airflow_watermark.core.readiness import has_passed, time_of
 from airflow_watermark.core.redaction import describe_error
@@ -120,23 +120,29 @@ class _Poll:
                     async with asyncio.timeout(remaining):
                         await self._replan.wait()
 
+    @property
+    def _confirming(self) -> bool:
+        """An error is read again at once, outside the backoff."""
+        return 0 < self._errors < _ERRORS_TO_FAIL
+
     def _pause(self) -> float:
         interval = min(self._intervals, default=_SOON)
-        if self._hurry or 0 < self._errors < _ERRORS_TO_FAIL:
+        if self._hurry or self._confirming:
             return min(interval, _SOON * max(1, self._errors))
         backoff = interval * 2 ** min(max(self._faults - 1, 0), 3)
         return float(max(interval, min(backoff, _LONGEST_BACKOFF)))
 
     async def _read(self) -> Reading:
+        # Only a read that succeeds hands its reader back: one that timed out may still be using it.
+        reader, self._reader = self._reader, None
         try:
-            status = await self.lane.run(self.ref.table, self._read_blocking)
+            self._reader, status = await self.lane.run(self.ref.table, partial(self._read_blocking, reader))
         except Exception as error:
-            self._reader = None  # One that timed out may still be in use.
-            self._faults += 1
             if not isinstance(error, WatermarkError):
                 error = WatermarkError(f"{self.ref.table}: reading failed ({describe_error(error)}).")
             passing = isinstance(error, UnavailableError)
             self._errors = 0 if passing else self._errors + 1
+            self._faults += not self._confirming
             status = fault_status(self.ref.table, error)
             _metrics.poll_failed(self.ref)
             if self._errors < _ERRORS_TO_FAIL:
@@ -145,12 +151,12 @@ class _Poll:
         self._faults = self._errors = 0
         return Reading(status)
 
-    def _read_blocking(self) -> Status:
+    def _read_blocking(self, reader: Reader | None) -> tuple[Reader, Status]:
         # Made here, off the event loop, because the first one imports pyiceberg.
-        reader = self._reader = self._reader or ExplainedReader(self.lane.hook._reader(self.ref))
+        reader = reader or ExplainedReader(self.lane.hook._reader(self.ref))
         status = reader.read()
         _metrics.observed(self.ref, status)
-        return status
+        return reader, status
 
     async def _announce(self, reading: Reading, changed: bool) -> None:
         if reading.error:

@@ -7,11 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from airflow_watermark.core.times import parse_instant, to_millis
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+from airflow_watermark.hooks import _clients
+from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.iceberg.reader import IcebergReader
-from airflow_watermark.tables import IcebergTable
-from airflow_watermark.triggers import _lanes, _poller
+from airflow_watermark.tables import IcebergTable, PaimonTable
+from airflow_watermark.triggers import _base, _lanes, _poller
 from airflow_watermark.triggers.iceberg import IcebergWatermarkTrigger
+from airflow_watermark.triggers.multi import MultiTableWatermarkTrigger
 from airflow_watermark.triggers.paimon import PaimonWatermarkTrigger
 from tests.support.iceberg import ORDERS, publish
 from tests.support.lake import Lake, at
@@ -266,6 +270,105 @@ def test_lasting_faults_are_events_not_exceptions(lake):
     assert "'nowhere'" in event["message"]
 
 
+@pytest.fixture
+def deferred(monkeypatch):
+    """Makes a task's trigger, which begins at once."""
+    monkeypatch.setenv("AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL", "0")
+    monkeypatch.setattr(_base, "_SCHEDULER_LOOP", 0)
+
+    def make(**arguments):
+        one = trigger(**arguments)
+        one.task_instance = SimpleNamespace(task_id="wait")
+        return one
+
+    return make
+
+
+def test_a_deferred_task_rides_out_an_outage_of_airflows_connections(lake, deferred, monkeypatch):
+    lake.create()
+    publish(lake, "11:20")
+    look_up = _clients._look_up
+    monkeypatch.setattr(_clients, "_look_up", lambda conn_id: look_up("nowhere"))
+
+    async def scenario():
+        one = deferred()
+        lines, (waiting,) = logged(one), start(one)
+        await until(lambda: lines)
+        (poll,) = _poller._polls.values()
+        await until(lambda: waiting.done() or poll.finished > _poller._ERRORS_TO_FAIL + 1)
+        assert not waiting.done()
+        assert sum("API server or secrets backend" in line for line in lines) == 1
+        monkeypatch.setattr(_clients, "_look_up", look_up)
+        assert (await waiting)["status"] == "ready"
+
+    asyncio.run(scenario())
+
+
+def test_a_deferred_task_still_fails_on_a_connection_that_is_missing_or_wrong(deferred, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_WRONG", '{"conn_type": "ftp"}')
+    assert "has type 'ftp'" in asyncio.run(fire(deferred(iceberg_conn_id="wrong")))["message"]
+    monkeypatch.setattr(_base, "_LOOK_UP_GRACE", 0.1)
+    event = asyncio.run(fire(deferred(iceberg_conn_id="nowhere")))
+    assert event["error"] == "ConfigurationError"
+    assert "Connection 'nowhere' could not be read" in event["message"]
+
+
+def test_the_quick_reads_that_confirm_an_error_do_not_lengthen_the_backoff(monkeypatch):
+    monkeypatch.setattr(_poller, "_SOON", 0.01)
+
+    async def scenario():
+        with _poller.subscribe(IcebergTable(ORDERS, conn_id="nowhere"), 0, 60, asyncio.Event()) as member:
+            await until(lambda: member.reading and member.reading.error)
+            assert member.poll._pause() == 60
+
+    asyncio.run(scenario())
+
+
+def test_an_event_is_as_old_as_the_oldest_read_behind_it(lake, paimon):
+    """Or the sensor would trust it, though the table that passed first may have been reset since."""
+    lake.create()
+    publish(lake, "11:20")
+    paimon.commit("10:20")
+    tables = [IcebergTable(ORDERS), PaimonTable(ORDERS)]
+
+    async def scenario():
+        both = MultiTableWatermarkTrigger(tables=tables, target_time=at("11:00"), poll_interval=3600)
+        lines, (waiting,) = logged(both), start(both)
+        await until(lambda: lines)
+        first = _poller._polls[asyncio.get_running_loop(), tables[0]].reading.status
+        paimon.commit("11:20")
+        await fire(PaimonWatermarkTrigger(table=ORDERS, target_time=at("11:00"), poll_interval=0))
+        assert parse_instant((await waiting)["fired_at"]) == to_millis(first.checked_at)
+
+    asyncio.run(scenario())
+
+
+def test_a_read_that_was_given_up_shares_its_reader_with_no_later_one(lake, monkeypatch):
+    lake.create()
+    monkeypatch.setattr(_lanes, "READ_TIMEOUT", 0.01)
+    made, used, imported = [], [], threading.Event()
+    make, read = IcebergWatermarkHook._reader, IcebergReader.read
+
+    def slowly(hook, ref):
+        imported.wait()
+        made.append(make(hook, ref))
+        return made[-1]
+
+    monkeypatch.setattr(IcebergWatermarkHook, "_reader", slowly)
+    monkeypatch.setattr(IcebergReader, "read", lambda self: used.append(self) or read(self))
+
+    async def scenario():
+        with _poller.subscribe(IcebergTable(ORDERS), 0, 3600, asyncio.Event()) as member:
+            await until(lambda: member.reading)
+            monkeypatch.setattr(_lanes, "READ_TIMEOUT", 60)
+            imported.set()
+            await until(lambda: used)
+            await member.poll._read()
+        assert len(set(used)) == 2
+
+    asyncio.run(scenario())
+
+
 def test_reads_that_never_end_are_bounded_and_do_not_kill_the_connection(monkeypatch):
     monkeypatch.setattr(_lanes, "READ_TIMEOUT", 0.01)
     monkeypatch.setattr(_lanes, "_MOST_LEFT_BEHIND", 2)
@@ -279,6 +382,26 @@ def test_reads_that_never_end_are_bounded_and_do_not_kill_the_connection(monkeyp
         monkeypatch.setattr(_lanes, "READ_TIMEOUT", 60)
         lane._probe_at = 0
         assert [await lane.run(ORDERS, lambda: "answered") for _ in range(2)] == ["answered"] * 2
+        over.set()
+
+    asyncio.run(scenario())
+
+
+def test_a_refusal_also_shows_that_a_hung_connection_answers_again(monkeypatch):
+    """Or a broken table could use up every probe, and its error would never be seen three times in a row."""
+    monkeypatch.setattr(_lanes, "READ_TIMEOUT", 0.01)
+    monkeypatch.setattr(_lanes, "_MOST_LEFT_BEHIND", 1)
+    over = threading.Event()
+
+    async def scenario():
+        lane = _lanes.Lane(IcebergTable(ORDERS))
+        with pytest.raises(UnavailableError):
+            await lane.run(ORDERS, over.wait)
+        monkeypatch.setattr(_lanes, "READ_TIMEOUT", 60)
+        lane._probe_at = 0
+        with pytest.raises(ConfigurationError):
+            await lane.run(ORDERS, lambda: parse_instant("never"))
+        assert await lane.run(ORDERS, lambda: "answered") == "answered"
         over.set()
 
     asyncio.run(scenario())
