@@ -99,6 +99,8 @@ class StoredSources:
     column: int
     #: The settings that the progress was computed under.
     rule: str
+    #: The sources that the search passed over.
+    retired: frozenset[str] = frozenset()
 
 
 def check_version(properties: Mapping[str, str]) -> None:
@@ -167,13 +169,20 @@ def read_sources(properties: Mapping[str, str]) -> StoredSources | None:
             name: SourceProgress(None if progress is None else int(progress), int(first), int(last))
             for name, (progress, first, last) in data["sources"].items()
         }
-        return StoredSources(SourceMemory(sources, anchor.position), anchor, data["column"], data["rule"])
+        memory, retired = SourceMemory(sources, anchor.position), frozenset(data.get("retired", ()))
+        return StoredSources(memory, anchor, data["column"], data["rule"], retired)
 
     return _read(properties, SOURCES, parse)
 
 
 def write_sources(stored: StoredSources) -> dict[str, str]:
-    data = {"through": _anchor_json(stored.anchor), "column": stored.column, "rule": stored.rule}
+    data: dict[str, object] = {
+        "through": _anchor_json(stored.anchor),
+        "column": stored.column,
+        "rule": stored.rule,
+    }
+    if stored.retired:
+        data["retired"] = sorted(stored.retired)
     return _write(SOURCES, {**data, "sources": dict(sorted(stored.memory.sources.items()))})
 
 

@@ -135,6 +135,8 @@ class _Publisher:
             return state.SourceMemory(
                 {n: s._replace(progress=None) for n, s in stored.memory.sources.items()}
             )
+        if stored.retired - view.settings.retired_sources:
+            return replace(stored.memory, through=None)  # Search again for those that are back.
         return stored.memory
 
     def _rule(self, settings: Settings, columns: Columns) -> str:
@@ -147,9 +149,9 @@ class _Publisher:
         properties = state.write_columns(columns.ids)
         if columns.source and view.lineage.head:
             memory, anchor = state.SourceMemory(decision.sources()), view.lineage.anchor(view.lineage.head)
-            rule = self._rule(view.settings, columns)
+            rule, retired = self._rule(view.settings, columns), view.settings.retired_sources
             properties |= state.write_sources(
-                state.StoredSources(memory, anchor, columns.source.field_id, rule)
+                state.StoredSources(memory, anchor, columns.source.field_id, rule, retired)
             )
         return properties
 

@@ -21,7 +21,7 @@ PROPERTIES = {
     "watermark.state.columns": '{"ts":2,"shard":3}',
     "watermark.state.releases": '[[1772362800,7,1772364000000,1772364060,"idle"]]',
     "watermark.state.sources": f'{{"through":{ANCHOR},"column":3,"rule":"r",'
-    '"sources":{"a":[null,1,2],"b":[3,1,4]}}',
+    '"retired":["c"],"sources":{"a":[null,1,2],"b":[3,1,4]}}',
 }
 SUMMARY = {
     "watermark.event-time.column": "ts",
@@ -40,7 +40,7 @@ def test_table_properties():
     published = state.Published(1772362800000, 42, 1772364060000, anchor, state.Basis.IDLE, False)
     releases = [state.Release(1772362800000, position, 1772364060000, state.Basis.IDLE)]
     progress = {"a": state.SourceProgress(None, 1, 2), "b": state.SourceProgress(3, 1, 4)}
-    sources = state.StoredSources(state.SourceMemory(progress, position), anchor, 3, "r")
+    sources = state.StoredSources(state.SourceMemory(progress, position), anchor, 3, "r", frozenset("c"))
 
     assert state.read_published(PROPERTIES) == published
     assert state.read_releases(PROPERTIES) == releases

@@ -108,6 +108,25 @@ def test_an_expected_source_holds_until_it_is_seen_or_retired(lake):
     assert tick(lake, "11:20", SHARDS[:6]).watermark.time == at("11:00")
 
 
+@pytest.mark.parametrize("settings", [{}, {"expected_sources": "a, b", "idle_timeout": "1h"}])
+def test_a_source_taken_off_the_retired_list_holds_at_once(lake, settings):
+    lake.create(source_column="shard", retired_sources="b", **settings)
+    tick(lake, "09:10", ["a"])
+    lake.append("09:20", shard="b", committed="11:50")
+    with clock("11:55"):
+        assert publish(lake, "10:55", shard="a", committed="11:55").watermark.time == at("10:00")
+    lake.set(retired_sources="c")
+
+    result = tick(lake, "12:05", ["a"])
+
+    assert not result.advanced
+    assert 'source "b"' in result.reason
+    before = lake.load().metadata_location
+    with clock("12:06"):
+        assert not publish(lake).advanced
+    assert lake.load().metadata_location == before
+
+
 def test_an_idle_source_stops_holding_and_the_status_says_so(lake, hook):
     lake.create(source_column="shard", idle_timeout="1h")
     tick(lake, "10:10", ["a", "b"])
@@ -223,8 +242,9 @@ def test_1024_sources_fit_and_one_more_is_refused(lake):
     with pytest.raises(ConfigurationError, match=r"lake\.orders.*'shard' has more than 1,024"):
         tick(lake, "12:10", ["one-more"])
     lake.set(retired_sources="kafka-orders-partition-1..1023")
+    assert "watermark.state.sources.12" in lake.load().properties
     assert tick(lake, "12:15", [many[0], "one-more"]).watermark.time == at("12:00")
-    assert "watermark.state.sources.1" not in lake.load().properties
+    assert "watermark.state.sources.12" not in lake.load().properties
 
 
 def test_expired_commits_that_nobody_read_are_no_silence_after_the_sources_are_stored(lake):
