@@ -73,6 +73,8 @@ class IcebergReader:
                     known = status_of(self._table, TableView(metadata, self._override), to_millis(now))
         except TableNotFoundError:
             reason = f"the table does not exist yet in catalog {catalog.name!r}"
+            if set(self._table) & set(",`\"'"):
+                reason += " (its name is taken as typed: give one table, without quotes)"
             return Status(table=self._table, watermark=None, state=State.MISSING, reason=reason)
         assert known is not None
         self._status = replace(known, checked_at=now)
