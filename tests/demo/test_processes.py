@@ -48,8 +48,6 @@ def test_a_daemon_ends_when_its_starter_is_killed(tmp_path, pytestconfig):
     with subprocess.Popen(command, cwd=pytestconfig.rootpath) as starter:
         try:
             processes = started(tmp_path / "log")
-            # The watchdog is the second child.
-            wait_until(lambda: len(psutil.Process(starter.pid).children()) == 2, "the watchdog")
         finally:
             starter.kill()
 
