@@ -81,7 +81,7 @@ class PartitionRelayOperator(BaseOperator):
             )
 
         try:
-            return self._catch_up(Runs(self._consumer, context["ti"]), cursor, status, watermark, boundaries)
+            return self._catch_up(Runs(self._consumer, context["ti"]), cursor, watermark, boundaries)
         finally:
             if gaps and stored:
                 # Never retried, even after a fault: the next attempt would succeed, and hide the gap.
@@ -99,9 +99,7 @@ class PartitionRelayOperator(BaseOperator):
             )
         return boundaries.ceil(known[0])
 
-    def _catch_up(
-        self, runs: Runs, cursor: Cursor, status: Status, watermark: int, boundaries: Boundaries
-    ) -> list[str]:
+    def _catch_up(self, runs: Runs, cursor: Cursor, watermark: int, boundaries: Boundaries) -> list[str]:
         created: list[str] = []
         room = self._max_queued_runs - runs.queued()
         for end in boundaries.between(cursor.next, watermark):
@@ -118,8 +116,9 @@ class PartitionRelayOperator(BaseOperator):
                 )
                 break
             if not runs.date_is_taken(start):
+                # No "table": conf overrides params, and that is a common name for another table's.
                 conf = {"partition_start": edge(start), "partition_end": edge(end)}
-                runs.create(start, end, {**conf, "table": status.table, "watermark": iso(watermark)})
+                runs.create(start, end, {**conf, "watermark": iso(watermark)})
                 created.append(run_id(start, end))
                 self.log.info("Created run %s.", created[-1])
             elif not runs.exists(start, end):

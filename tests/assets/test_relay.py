@@ -3,6 +3,7 @@ from itertools import count, pairwise
 
 import pytest
 from airflow.sdk import DAG
+from airflow.sdk.definitions.param import process_params
 from airflow.sdk.exceptions import AirflowRuntimeError
 from airflow.sdk.execution_time import comms
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
@@ -82,6 +83,16 @@ def test_an_end_date_in_default_args_ends_the_runs(lake, supervisor, parsed):
         run_per_partition(ORDERS)
     parsed()["consumer__relay"].get_task("relay").execute({"ti": RuntimeTaskInstance})
     assert [run.logical_date.hour for run in supervisor.runs] == [1, 2]
+
+
+def test_a_runs_conf_leaves_a_param_named_table_alone(lake, supervisor, parsed):
+    lake.create()
+    publish(lake, "05:30")
+    with DAG("consumer", params={"table": "lake.totals"}) as dag:
+        first = run_per_partition(ORDERS).operator
+    parsed()["consumer__relay"].get_task("relay").execute({"ti": RuntimeTaskInstance})
+    params = process_params(dag, first, supervisor.runs[0].conf, suppress_exception=False)
+    assert params["table"] == "lake.totals"
 
 
 def test_catchup_needs_a_beginning(lake, relay):
