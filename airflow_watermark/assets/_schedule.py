@@ -114,6 +114,9 @@ def run_per_partition(
             retry_delay=timedelta(seconds=10),
             execution_timeout=timedelta(minutes=15),
         )
+    # The relay has read it. With it, depends_on_past ignores manual runs, and on older Airflow
+    # the relay's runs are manual.
+    dag.catchup = False
     return gate.output
 
 

@@ -35,6 +35,12 @@ def test_it_adds_a_relay_that_runs_where_the_dag_does(parsed):
     assert (relay.tasks[0].queue, relay.tasks[0].depends_on_past) == ("lake", False)
 
 
+def test_catchup_is_turned_off_so_that_depends_on_past_sees_every_run():
+    dag = DAG("consumer", start_date=at("00:00"), catchup=True)
+    run_per_partition(ORDERS, dag=dag)
+    assert not dag.catchup
+
+
 def test_the_dags_own_concurrency_stands():
     dag = DAG("consumer", max_active_runs=4)
     run_per_partition(ORDERS, dag=dag)
