@@ -46,10 +46,12 @@ def first_snapshot(timeline: Timeline, clock: RowClock, newest: int, target: int
             "it, and those before have expired. Raise snapshot.time-retained, use tags, or do without the "
             "first snapshot."
         )
+    # Outwards in doubling steps: a later overwrite or backlog must not change the answer or use up reads.
+    low = high = first
+    while high < newest and readable(high) is None:
+        low, high = high + 1, min(2 * high - first + 1, newest)
+    first = bisect_left(range(high), True, lo=low, key=lambda i: readable(i) is not None)
     pin = readable(first) if first <= newest else None
-    if pin is None and first < newest:
-        first = bisect_left(range(newest + 1), True, lo=first + 1, key=lambda i: readable(i) is not None)
-        pin = readable(first) if first <= newest else None
     return pin or Pin(f"snapshot {newest} was rolled back or expired while it was being read")
 
 

@@ -173,6 +173,24 @@ def test_the_first_snapshot_is_the_one_that_can_be_read(vectors):
     assert (watermark.time, watermark.snapshot_id) == (at("11:00"), first)
 
 
+def test_the_first_snapshot_stays_the_same_after_a_later_overwrite(vectors):
+    append(vectors, "11:00", "b")
+    first = compact(vectors, "11:00", "b")
+    vectors.commit_files(ms("11:00") - 1, add=[("c", 0)], remove=[("a", 5)], kind="OVERWRITE")
+    compact(vectors, "11:00", "c")
+    reader = vectors.reader(first_snapshot=True)
+    assert reader.pin(reader.read(), ms("11:00")).watermark.snapshot_id == first
+
+
+def test_the_first_snapshot_needs_no_manifests_from_long_after_it(vectors, monkeypatch):
+    for minute in range(1, 21):
+        append(vectors, ms("10:00") + minute * 60_000, f"f{minute}")
+        compact(vectors, ms("10:00") + minute * 60_000, f"f{minute}")
+    status = vectors.reader().read()
+    monkeypatch.setattr(manifests, "MAX_READS", 10)
+    assert vectors.reader(first_snapshot=True).pin(status, ms("10:01")).watermark.snapshot_id == 4
+
+
 @pytest.mark.parametrize("expired", [False, True])
 def test_a_tag_made_before_its_compaction_gives_way_to_the_next(vectors, expired):
     reader = vectors.reader(wait_for_tag=True)
