@@ -21,6 +21,7 @@ class Snapshot:
     watermark: int | None
     schema_id: int
     is_compaction: bool
+    is_overwrite: bool
     #: Base, then delta. The names are random, so they identify a snapshot where its id cannot.
     manifest_lists: tuple[str, ...]
 
@@ -97,6 +98,7 @@ def parse_snapshot(document: object, where: str, expected_id: int | None = None)
         watermark=None if watermark == NO_WATERMARK else watermark,
         schema_id=_long(fields, "schemaId", where) if "schemaId" in fields else 0,
         is_compaction=fields.get("commitKind") == "COMPACT",
+        is_overwrite=fields.get("commitKind") == "OVERWRITE",
         manifest_lists=tuple(str(fields.get(key) or "") for key in ("baseManifestList", "deltaManifestList")),
     )
     if expected_id not in (None, snapshot.id):

@@ -93,6 +93,11 @@ class PaimonReader:
     def _why_none(self, head: Snapshot, found: Finding) -> tuple[State, str]:
         if found.uncompacted:
             return State.HELD, _uncompacted(found.uncompacted)
+        if found.voided_by:
+            return State.HELD, (
+                f"snapshot {found.voided_by.id} overwrote or rolled back rows and has no watermark, "
+                "so the writer's next one is awaited"
+            )
         if head.watermark == END_OF_INPUT:
             return State.HELD, _ENDED
         snapshots = "snapshots" if head.id <= MAX_WALK else f"last {MAX_WALK} snapshots"

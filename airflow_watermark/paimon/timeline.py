@@ -6,6 +6,7 @@ snapshot whose rows have all become readable.
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from airflow_watermark.paimon.history import MAX_WALK, History
 from airflow_watermark.paimon.manifests import File, Hidden, Manifests, OutOfReadsError, UnknownError
@@ -20,6 +21,8 @@ class Finding:
     snapshot_id: int
     #: Why uncompacted rows hold the watermark back, if they do.
     uncompacted: str = ""
+    #: The overwrite that voided an older watermark, if one did.
+    voided_by: Snapshot | None = None
 
 
 class Timeline:
@@ -45,6 +48,8 @@ class Timeline:
         carrier = self.carrier(snapshot)
         if carrier is None:
             return Finding(None, snapshot.id)
+        if overwrite := self._voided_by(carrier, snapshot):
+            return Finding(None, snapshot.id, voided_by=overwrite)
         if not self._manifests.hidden:
             if carrier != snapshot and self.table.snapshot(carrier.id) != carrier:
                 return Finding(None, snapshot.id)
@@ -58,8 +63,10 @@ class Timeline:
         if oldest is None:
             return Finding(carrier, snapshot.id)
         readable = self._history.parent(oldest)
-        why = f"rows from snapshot {oldest.id} on are still waiting for it"
-        return Finding(readable and self.carrier(readable), snapshot.id, why)
+        carrier = readable and self.carrier(readable)
+        if readable and carrier and self._voided_by(carrier, readable):
+            carrier = None
+        return Finding(carrier, snapshot.id, f"rows from snapshot {oldest.id} on are still waiting for it")
 
     def has_compacted(self, earlier: Snapshot, later: Snapshot) -> bool:
         """Whether all of ``earlier`` is readable in ``later``, when the snapshots between have expired."""
@@ -72,6 +79,11 @@ class Timeline:
             raise
         except UnknownError:
             return False
+
+    def _voided_by(self, carrier: Snapshot, snapshot: Snapshot) -> Snapshot | None:
+        """``rollback_to_as_latest`` commits an overwrite with its target's watermark, which may be none."""
+        since = takewhile(lambda s: s.id > carrier.id, self._history.back_from(snapshot))
+        return next((s for s in since if s.is_overwrite and s.watermark is None), None)
 
     def _unreadable(self, snapshot: Snapshot) -> set[File]:
         changes = self._manifests.changes(*snapshot.manifest_lists)

@@ -119,6 +119,18 @@ def test_ids_given_out_again_after_a_rollback_are_read_again(paimon):
     assert reader.read().watermark.time == at("09:30")
 
 
+def test_a_rollback_as_latest_to_before_the_first_watermark_takes_it_back(paimon):
+    paimon.commit(None)
+    paimon.commit("10:59:59.999")
+    paimon.commit(None, commitKind="OVERWRITE")
+    paimon.commit(None)
+    status = paimon.reader().read()
+    assert (status.watermark, status.state) == (None, State.HELD)
+    assert "snapshot 3 overwrote" in status.reason
+    paimon.commit("08:59:59.999")
+    assert watermark(paimon) == (at("09:00"), 5)
+
+
 def test_a_row_time_without_a_zone_needs_timezone(paimon):
     paimon.commit("09:59:59.999", committed="02:01")
     assert watermark(paimon, timezone="Asia/Shanghai") == (at("02:00"), 1)

@@ -120,6 +120,15 @@ def test_an_overwrite_hides_even_old_rows(vectors):
     assert watermark(vectors.reader()) == (at("10:00"), 4)
 
 
+def test_uncompacted_rows_do_not_bring_back_a_watermark_that_was_rolled_back(vectors):
+    vectors.commit_files(None, remove=[("a", 5)], kind="OVERWRITE")
+    assert watermark(vectors.reader()) is None
+    append(vectors, "08:00", "b")
+    assert watermark(vectors.reader()) is None
+    compact(vectors, "08:00", "b")
+    assert watermark(vectors.reader()) == (at("08:00"), 5)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_agrees_with_a_model_of_which_commits_are_readable(paimon, seed):
     rng, waiting, time = random.Random(seed), {}, ms("00:00")
