@@ -36,6 +36,12 @@ def parse_foreign(value: object, *, what: str = "read_from") -> Foreign:
     if system := _SYSTEMS.get(re.sub(r"[\s_]+", "-", text.lower())):
         return system
     if match := re.fullmatch(r"(?i)(property|summary)\s*:\s*(\S.*?)\s*:\s*(\w+)", text):
+        if match[1].lower() == "summary" and match[2].endswith("*"):
+            # Summaries are searched for the highest value, and a slow key can expire with its snapshots.
+            raise ConfigurationError(
+                f"{what} {value!r} matches several summary keys, of which the highest would decide. "
+                "Name one key."
+            )
         unit = "iso" if match[3].lower() == "iso" else parse_unit(match[3], what=f"The unit in {what}")
         return Foreign("property" if match[1].lower() == "property" else "summary", ((match[2], unit),))
     raise ConfigurationError(

@@ -18,7 +18,7 @@ from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.iceberg.lineage import summary_of
 from airflow_watermark.iceberg.view import TableView
 
-_UNSET = (-1, -(2**63))
+_UNSET = ("-1", str(-(2**63)))
 # Seconds read as milliseconds fall in January 1970.
 _IMPLAUSIBLY_EARLY = 10**10
 #: Lag beyond one partition that is called a stall. It chooses the reason, never what is released.
@@ -99,7 +99,7 @@ def _values(stored: Mapping[str, str], foreign: Foreign, latest: int) -> Iterato
 def _parse(key: str, text: str, unit: str, latest: int) -> int | None:
     fix = "Check the unit in read-from (property:KEY:UNIT or summary:KEY:UNIT) and the writer's clock."
     try:
-        if unit != "iso" and int(text) in _UNSET:
+        if text.strip() in _UNSET:
             return None
         time = parse_instant(text) if unit == "iso" else scale_to_millis(int(text), unit)
     except ValueError:

@@ -50,6 +50,7 @@ def test_each_system_by_keyword(lake, hook, read_from, properties, summary):
     ("read_from", "properties"),
     [
         ("gobblin", {"completionWatermark": "-1"}),
+        ("property:done:iso", {"done": "-1"}),
         ("gobblin", {}),
         ("netflix", {"flink.watermark.eu": millis("10:05"), "flink.watermark.us": str(-(2**63))}),
     ],
@@ -58,6 +59,13 @@ def test_an_unset_value_is_no_watermark(lake, hook, read_from, properties):
     lake.create(read_from=read_from, properties=properties)
     lake.append("10:00")
     assert hook.get_watermark(ORDERS) is None
+
+
+def test_a_pattern_of_summary_keys_is_refused_as_the_fastest_would_decide(lake, hook):
+    lake.create()
+    lake.append("10:00", summary={"done.eu": millis("09:00"), "done.us": millis("11:00")})
+    with pytest.raises(ConfigurationError, match=r"done\.\*.*one key"):
+        hook.get_watermark(ORDERS, read_from="summary:done.*:ms")
 
 
 def test_microseconds_declared_as_milliseconds_name_the_unit(lake, hook):
