@@ -64,7 +64,11 @@ class LateDataOperator(IcebergOperator):
         key = _CURSOR_PREFIX + hashlib.sha256(owner.encode()).hexdigest()[:20]
         runs = self._load_runs(key)
         since, until = runs.get(run_id) or (list(runs.values())[-1][1] if runs else None, None)
-        report = hook.get_late_data(self.table, since=since, until=until)
+        if run_id in runs and until is None:
+            # The table was empty then, and with no cursor to stop at, later runs' rows would be repeated.
+            report = LateReport(hook._ref(self.table).table, [], None)
+        else:
+            report = hook.get_late_data(self.table, since=since, until=until)
         self._log_report(report)
         # Handed on before the cursor moves, so that a crash in between repeats it rather than loses it.
         context["ti"].xcom_push("report", report.to_dict())

@@ -28,6 +28,17 @@ def test_each_arrival_belongs_to_one_run_which_can_be_repeated(lake):
     assert run("third", task_id="another")["late_rows"] == 4
 
 
+def test_a_run_that_found_the_table_empty_reports_nothing_when_cleared(lake):
+    lake.catalog.drop_table(ORDERS)
+    lake.create()
+    first = run("first")
+    publish(lake, "11:20")
+    lake.append("08:10")
+
+    assert run("first") == first
+    assert run("second")["late_rows"] == 1
+
+
 def test_failing_above_a_tolerance_survives_retries_and_then_moves_on():
     assert run("first", task_id="lenient", action="fail", tolerance=3)["late_rows"] == 3
     for _ in range(2):
