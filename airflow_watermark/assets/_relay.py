@@ -62,7 +62,7 @@ class PartitionRelayOperator(BaseOperator):
             (self._earliest, "the Dag's start_date"),
             (status.valid_from, "watermark.valid-from"),
         ):
-            if limit is not None and cursor.next < limit:
+            if limit is not None and cursor.next < limit and not self._has_ended(cursor.next):
                 gaps.append(
                     f"{status.table}: Dag {self._consumer!r} gets no runs from {show_time(cursor.next)} to "
                     f"{show_time(boundaries.ceil(limit))}, which is before {why}."
@@ -87,6 +87,9 @@ class PartitionRelayOperator(BaseOperator):
                 # Never retried, even after a fault: the next attempt would succeed, and hide the gap.
                 raise AirflowFailException(" ".join([*gaps, "Later partitions run as usual."]))
 
+    def _has_ended(self, start: int) -> bool:
+        return self._latest is not None and start > self._latest
+
     def _first(self, status: Status, watermark: int, boundaries: Boundaries) -> int:
         known = [limit for limit in (self._earliest, status.valid_from) if limit is not None]
         if not self._catchup:
@@ -104,7 +107,7 @@ class PartitionRelayOperator(BaseOperator):
         room = self._max_queued_runs - runs.queued()
         for end in boundaries.between(cursor.next, watermark):
             start = cursor.next
-            if self._latest is not None and start > self._latest:
+            if self._has_ended(start):
                 self.log.info("Partitions from %s are past the Dag's end_date.", show_time(start))
                 break
             if len(created) >= room:

@@ -220,6 +220,16 @@ def test_raising_valid_from_past_the_cursor_fails_once_and_is_recorded(lake, rel
     assert relay() == []
 
 
+def test_a_dag_that_has_ended_misses_nothing_when_valid_from_moves(lake, relay):
+    lake.create()
+    publish(lake, "06:05")
+    assert relay(since="01:00", until="02:00") == hours(1, 3)
+    lake.set(valid_from="2026-03-01T05:00:00Z")
+    assert relay(since="01:00", until="02:00") == []
+    with pytest.raises(AirflowFailException, match="no runs from 2026-03-01 03:00"):
+        relay(since="01:00")
+
+
 def test_a_fault_after_a_gap_is_recorded_does_not_hide_the_gap(lake, relay, supervisor):
     raise_valid_from_past_the_cursor(lake, relay)
     supervisor.fails = lambda message: isinstance(message, comms.TriggerDagRun)
