@@ -44,7 +44,11 @@ def find_target(
 def _check_zone(dag: object, boundaries: Boundaries, target: int) -> None:
     """A Dag does not take its zone from its timetable, and flooring in the wrong one releases early."""
     timetable = getattr(dag, "timetable", None)
-    if (zone := _zone_of(getattr(timetable, "timetable", timetable))) is None:
+    timetable = getattr(timetable, "timetable", timetable)
+    # Several crons share one zone.
+    crons = getattr(timetable, "timetables", None) or getattr(timetable, "_timetables", None)
+    owner = next(iter(crons)) if crons else getattr(timetable, "default_partition_mapper", timetable)
+    if (zone := _zone_of(owner)) is None:
         return
     floored, scheduled = boundaries.floor(target), Boundaries(boundaries.granularity, zone).floor(target)
     if floored < scheduled:

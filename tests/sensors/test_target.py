@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pendulum
 import pytest
 from airflow import sdk
-from airflow.timetables.trigger import CronTriggerTimetable
+from airflow.timetables.trigger import CronTriggerTimetable, MultipleCronTriggerTimetable
 
 from airflow_watermark.core.times import iso
 from airflow_watermark.exceptions import ConfigurationError
@@ -43,8 +43,16 @@ def test_a_target_is_floored_only_when_asked_and_in_the_dags_zone():
     assert found(run, floor_target="1h") == ("03-01T09:30", "03-01T10:30")
 
 
-def test_flooring_does_not_go_back_from_a_boundary_of_the_timetables_zone():
-    timetable = CronTriggerTimetable("0 0 * * *", timezone="Asia/Shanghai")
+@pytest.mark.parametrize(
+    "kind",
+    [
+        CronTriggerTimetable,
+        MultipleCronTriggerTimetable,
+        getattr(sdk, "MultipleCronTriggerTimetable", MultipleCronTriggerTimetable),
+    ],
+)
+def test_flooring_does_not_go_back_from_a_boundary_of_the_timetables_zone(kind):
+    timetable = kind("0 0 * * *", timezone="Asia/Shanghai")
     run = context("16:00", timedelta(0), dag=dag_in("UTC", schedule=timetable))
     assert found(run, floor_target="1h") == ("03-01T15:00", "03-01T16:00")
     with pytest.raises(ConfigurationError, match=r"UTC.*Asia/Shanghai.*start_date"):
@@ -109,3 +117,15 @@ def test_an_asset_partition_gives_its_end_when_its_mapper_says():
     assert found(partitioned(hourly, "2026-03-01T10", at("10:00"))) == ("03-01T10:00", "03-01T11:00")
     with pytest.raises(ConfigurationError, match="partition 'eu' ends"):
         found(partitioned(sdk.PartitionedAssetTimetable(assets=sdk.Asset("a")), "eu"))
+
+
+def mapped(mapper, key, date):
+    timetable = sdk.PartitionedAssetTimetable(assets=sdk.Asset("a"), default_partition_mapper=mapper)
+    return partitioned(timetable, key, at(date))
+
+
+@pytest.mark.needs_airflow("3.3")
+def test_flooring_does_not_go_back_from_a_boundary_of_the_mappers_zone():
+    run = mapped(sdk.StartOfDayMapper(timezone="Asia/Shanghai"), "2026-03-02", "16:00")
+    with pytest.raises(ConfigurationError, match=r"UTC.*Asia/Shanghai.*start_date"):
+        found(run, floor_target="1d")
