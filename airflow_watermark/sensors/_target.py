@@ -112,7 +112,10 @@ def _mapped_partition(timetable: Any, run: Any) -> tuple[datetime, datetime] | N
     period = _MAPPER_PERIODS.get(type(mapper).__name__)
     if not period or not start or getattr(timetable, "partition_mapper_config", None):
         return None
-    return start, pendulum.instance(start).in_timezone(_zone_of(mapper) or "UTC").add(**period)
+    end = pendulum.instance(start).in_timezone(_zone_of(mapper) or "UTC").add(**period)
+    # A coarse output_format gives the next period this key too.
+    key_format = getattr(mapper, "output_format", None)
+    return None if key_format and end.strftime(key_format) == run.partition_key else (start, end)
 
 
 def _zone_of(owner: object) -> Any:

@@ -129,3 +129,10 @@ def test_flooring_does_not_go_back_from_a_boundary_of_the_mappers_zone():
     run = mapped(sdk.StartOfDayMapper(timezone="Asia/Shanghai"), "2026-03-02", "16:00")
     with pytest.raises(ConfigurationError, match=r"UTC.*Asia/Shanghai.*start_date"):
         found(run, floor_target="1d")
+
+
+@pytest.mark.needs_airflow("3.3")
+def test_a_key_that_outlasts_its_mappers_period_asks_for_a_target():
+    run = mapped(sdk.StartOfHourMapper(output_format="%Y-%m-%d"), "2026-03-01", "00:00")
+    with pytest.raises(ConfigurationError, match="Pass target_time"):
+        found(run)
