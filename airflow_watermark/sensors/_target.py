@@ -32,6 +32,9 @@ def find_target(
         start, target = _run_period(context)
     else:
         target = parse_instant(target_time, zone, what="target_time")
+        begins, ends = context.get("data_interval_start"), context.get("data_interval_end")
+        if begins and ends and parse_instant(ends) == target:
+            start = parse_instant(begins)
     if floor_target is not None:
         boundaries = Boundaries(parse_granularity(floor_target, what="floor_target"), zone)
         _check_zone(context.get("dag"), boundaries, target)

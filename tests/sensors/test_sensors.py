@@ -137,6 +137,15 @@ def test_a_partition_from_before_valid_from_fails(lake, run, ready):
             iceberg(soft_fail=True).execute(run)
 
 
+def test_naming_the_intervals_end_keeps_its_start_for_valid_from(lake):
+    lake.create(valid_from="2026-03-01 09:30")
+    publish(lake, "11:20")
+    sensor = iceberg(target_time="2026-03-01T11:00Z")
+    with pytest.raises(ConfigurationError, match=r"begins before watermark\.valid-from"):
+        sensor.poke(context("11:00", timedelta(days=1)))
+    assert sensor.poke(context("12:00", timedelta(days=1)))
+
+
 def test_deferring_checks_once_and_passes_on_the_timeout(lake):
     lake.create()
     sensor = iceberg(deferrable=True, timeout=600, read_from="kafka-connect")
