@@ -119,9 +119,9 @@ class PartitionRelayOperator(BaseOperator):
                 )
                 break
             if not runs.date_is_taken(start):
-                # No "table": conf overrides params, and that is a common name for another table's.
+                # Conf overrides params, so no key has a common name such as "table".
                 conf = {"partition_start": edge(start), "partition_end": edge(end)}
-                runs.create(start, end, {**conf, "watermark": iso(watermark)})
+                runs.create(start, end, {**conf, "partition_watermark": iso(watermark)})
                 created.append(run_id(start, end))
                 self.log.info("Created run %s.", created[-1])
             elif not runs.exists(start, end):

@@ -85,14 +85,14 @@ def test_an_end_date_in_default_args_ends_the_runs(lake, supervisor, parsed):
     assert [run.logical_date.hour for run in supervisor.runs] == [1, 2]
 
 
-def test_a_runs_conf_leaves_a_param_named_table_alone(lake, supervisor, parsed):
+def test_a_runs_conf_leaves_the_dags_params_alone(lake, supervisor, parsed):
     lake.create()
     publish(lake, "05:30")
-    with DAG("consumer", params={"table": "lake.totals"}) as dag:
+    with DAG("consumer", params={"table": "lake.totals", "watermark": "mine"}) as dag:
         first = run_per_partition(ORDERS).operator
     parsed()["consumer__relay"].get_task("relay").execute({"ti": RuntimeTaskInstance})
     params = process_params(dag, first, supervisor.runs[0].conf, suppress_exception=False)
-    assert params["table"] == "lake.totals"
+    assert (params["table"], params["watermark"]) == ("lake.totals", "mine")
 
 
 def test_catchup_needs_a_beginning(lake, relay):

@@ -147,7 +147,7 @@ def test_every_partition_runs_once_in_order_and_none_early(scene, catalog_server
         assert all(earlier["ended"] <= later["began"] for earlier, later in pairwise(records))
         assert [r for r in records if at(r["watermark"]) < at(r["end"]) or r["rows"] != 2] == []
     # The relay itself was never early, and made no run beyond those that did the work.
-    assert all(at(r["conf"]["watermark"]) >= at(r["end"]) for r in scene.records("events"))
+    assert all(at(r["conf"]["partition_watermark"]) >= at(r["end"]) for r in scene.records("events"))
     assert scene.states("events") == ["success"] * HOURS
 
     # Two assets on one watcher each heard of every advance once, the climb after the reset included.
