@@ -43,6 +43,10 @@ class PaimonTable:
     first_snapshot: bool = False
     wait_for_tag: bool = False
 
+    def __post_init__(self) -> None:
+        # A zone object, such as a Dag's own, cannot be stored.
+        object.__setattr__(self, "timezone", str(self.timezone))
+
     @property
     def needs_pin(self) -> bool:
         """Whether a waiter has more to look up once the watermark has passed."""

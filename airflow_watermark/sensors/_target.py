@@ -38,6 +38,11 @@ def find_target(
     if floor_target is not None:
         boundaries = Boundaries(parse_granularity(floor_target, what="floor_target"), zone)
         _check_zone(context.get("dag"), boundaries, target)
+        if start is not None and start < boundaries.floor(target) < target and _gate(context.get("dag")):
+            raise ConfigurationError(
+                f"floor_target gives {show_time(boundaries.floor(target))} in the Dag's zone ({zone}), but "
+                f"this run's partition ends at {show_time(target)}. Leave floor_target out."
+            )
         target, start = boundaries.floor(target), None if start is None else boundaries.floor(start)
         if start is None or start >= target:
             start = boundaries.floor(target - 1)
@@ -62,13 +67,17 @@ def _check_zone(dag: object, boundaries: Boundaries, target: int) -> None:
         )
 
 
+def _gate(dag: object) -> Any:
+    """The first task of ``run_per_partition``, if the Dag has one."""
+    return next((task for task in getattr(dag, "tasks", ()) if hasattr(task, "_partition_of")), None)
+
+
 def _run_period(context: Mapping[str, Any]) -> tuple[int | None, int]:
     dag, run = context.get("dag"), context.get("dag_run")
-    for task in getattr(dag, "tasks", ()):
-        # The first task of run_per_partition. Such a run's data interval may lie at its partition's start.
-        if partition_of := getattr(task, "_partition_of", None):
-            period: tuple[int, int] = partition_of(run)
-            return period
+    if gate := _gate(dag):
+        # Such a run's data interval may lie at its partition's start.
+        period: tuple[int, int] = gate._partition_of(run)
+        return period
     if (key := getattr(run, "partition_key", None)) is not None:
         timetable = getattr(dag, "timetable", None)
         if not (partition := _cron_partition(timetable, run) or _mapped_partition(timetable, run)):
@@ -87,7 +96,7 @@ def _run_period(context: Mapping[str, Any]) -> tuple[int | None, int]:
 
 def _cron_partition(timetable: Any, run: Any) -> tuple[datetime, datetime] | None:
     """The cron periods that have the run's key: several, if the key is coarse or the clocks go back."""
-    if not (key_format := getattr(timetable, "key_format", None)):
+    if "%" not in (key_format := getattr(timetable, "key_format", None) or ""):
         return None
     from airflow.timetables.trigger import CronTriggerTimetable
 

@@ -65,7 +65,7 @@ class PaimonWatermarkSensor(WatermarkSensor):
         ref = PaimonTable(
             check_table_name(self.table),
             conn_id=self.paimon_conn_id,
-            timezone=str(self.timezone),
+            timezone=self.timezone,
             branch=self.branch,
             consumer_id=self.consumer_id,
             release_on_end_of_input=self.release_on_end_of_input,

@@ -41,7 +41,7 @@ class PaimonWatermarkTrigger(WatermarkTrigger):
         self._ref = PaimonTable(
             check_table_name(table),
             conn_id=paimon_conn_id,
-            timezone=str(timezone),
+            timezone=timezone,
             branch=branch,
             consumer_id=consumer_id,
             release_on_end_of_input=release_on_end_of_input,

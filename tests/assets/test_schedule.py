@@ -2,7 +2,9 @@
 
 from datetime import timedelta
 from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
+import pendulum
 import pytest
 from airflow.providers.common.compat.sdk import TaskDeferred
 from airflow.sdk import DAG, TaskGroup
@@ -102,6 +104,26 @@ def test_another_sensor_in_the_dag_waits_for_the_partitions_end(lake, supervisor
     assert not sensor.poke(run)
     publish(lake, "11:05")
     assert sensor.poke(run).xcom_value["target_time"] == TEN["partition_end"]
+
+
+def test_another_sensor_cannot_floor_its_target_into_the_partition(lake, supervisor):
+    lake.create()
+    publish(lake, "01:05")
+    with DAG("consumer") as dag:
+        run_per_partition(ORDERS, granularity="1d", timezone="America/New_York")
+        sensor = IcebergWatermarkSensor(task_id="other", table=ORDERS, floor_target="1d")
+    day = {"partition_start": "2026-02-28T05:00:00Z", "partition_end": "2026-03-01T05:00:00Z"}
+    with pytest.raises(ConfigurationError, match=r"00:00 UTC .* ends at 2026-03-01 05:00 UTC"):
+        sensor.poke({**context(day), "dag": dag})
+    # An hour may still wait for another table's previous day.
+    assert sensor.poke({**context(TEN), "dag": dag}).xcom_value["target_time"] == "2026-03-01T00:00:00Z"
+
+
+@pytest.mark.parametrize("zone", [ZoneInfo, pendulum.timezone])
+def test_a_paimon_tables_zone_may_be_an_object(zone):
+    with DAG("consumer"):
+        first = run_per_partition(PaimonTable(ORDERS, timezone=zone("Asia/Tokyo"))).operator
+    assert first._refs() == [PaimonTable(ORDERS, timezone="Asia/Tokyo")]
 
 
 def test_a_run_whose_partition_was_taken_back_waits_again(paimon):

@@ -103,6 +103,13 @@ def test_a_key_that_gives_no_date_asks_for_a_target(key_format, key):
 
 
 @pytest.mark.needs_airflow("3.2")
+def test_a_key_that_never_changes_asks_for_a_target():
+    timetable = sdk.CronPartitionTimetable("0 0 * * *", timezone="UTC", key_format="all")
+    with pytest.raises(ConfigurationError, match="Pass target_time"):
+        found(partitioned(timetable, "all", at("00:00")))
+
+
+@pytest.mark.needs_airflow("3.2")
 @pytest.mark.parametrize("date", [None, at("2026-03-08T05:00")])
 def test_a_cron_partition_gives_its_end_across_a_clock_change(date):
     timetable = sdk.CronPartitionTimetable("0 0 * * *", timezone="America/New_York", key_format="%Y%m%d")
