@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from airflow_watermark.core.late import LateReport
-from airflow_watermark.core.tables import ref_id
+from airflow_watermark.core.tables import check_table_name, ref_id
 from airflow_watermark.core.times import show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError, LateDataError, MalformedStateError
 from airflow_watermark.hooks import _metrics, _openlineage
@@ -66,7 +66,7 @@ class LateDataOperator(IcebergOperator):
         since, until = runs.get(run_id) or (list(runs.values())[-1][1] if runs else None, None)
         if run_id in runs and until is None:
             # The table was empty then, and with no cursor to stop at, later runs' rows would be repeated.
-            report = LateReport(hook._ref(self.table).table, [], None)
+            report = LateReport(check_table_name(self.table), [], None)
         else:
             report = hook.get_late_data(self.table, since=since, until=until)
         self._log_report(report)

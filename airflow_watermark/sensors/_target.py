@@ -38,12 +38,13 @@ def find_target(
     if floor_target is not None:
         boundaries = Boundaries(parse_granularity(floor_target, what="floor_target"), zone)
         _check_zone(context.get("dag"), boundaries, target)
-        if start is not None and start < boundaries.floor(target) < target and _gate(context.get("dag")):
+        floored = boundaries.floor(target)
+        if start is not None and start < floored < target and _gate(context.get("dag")):
             raise ConfigurationError(
-                f"floor_target gives {show_time(boundaries.floor(target))} in the Dag's zone ({zone}), but "
+                f"floor_target gives {show_time(floored)} in the Dag's zone ({zone}), but "
                 f"this run's partition ends at {show_time(target)}. Leave floor_target out."
             )
-        target, start = boundaries.floor(target), None if start is None else boundaries.floor(start)
+        target, start = floored, None if start is None else boundaries.floor(start)
         if start is None or start >= target:
             start = boundaries.floor(target - 1)
     return target, start if start is not None and start < target else None
