@@ -140,13 +140,25 @@ def test_an_idle_source_stops_holding_and_the_status_says_so(lake, hook):
         assert hook.get_status(ORDERS).state == "idle"
 
 
-def test_expired_commits_that_nobody_read_do_not_count_as_silence(lake):
+def expire_an_unread_commit(lake):
     lake.create(source_column="shard", idle_timeout="1h")
     tick(lake, "10:10", ["a", "b"])
     lake.append("10:20", shard="b", committed="13:00")
     lake.append("13:05", committed="13:05")
     lake.expire()
+
+
+def test_expired_commits_that_nobody_read_do_not_count_as_silence(lake):
+    expire_an_unread_commit(lake)
     assert not tick(lake, "13:10", ["a"]).advanced
+
+
+def test_expired_commits_that_nobody_read_are_no_silence_after_the_sources_are_stored(lake):
+    expire_an_unread_commit(lake)
+    tick(lake, "13:10", ["a", "new"])
+
+    assert not tick(lake, "13:15", ["a", "new"]).advanced
+    assert tick(lake, "14:10", ["a", "new"]).watermark.time == at("13:00")
 
 
 def test_a_source_with_a_wrong_clock_holds_the_others(lake):
@@ -245,18 +257,6 @@ def test_1024_sources_fit_and_one_more_is_refused(lake):
     assert "watermark.state.sources.12" in lake.load().properties
     assert tick(lake, "12:15", [many[0], "one-more"]).watermark.time == at("12:00")
     assert "watermark.state.sources.12" not in lake.load().properties
-
-
-def test_expired_commits_that_nobody_read_are_no_silence_after_the_sources_are_stored(lake):
-    lake.create(source_column="shard", idle_timeout="1h")
-    tick(lake, "10:10", ["a", "b"])
-    lake.append("10:20", shard="b", committed="13:00")
-    lake.append("13:05", committed="13:05")
-    lake.expire()
-    tick(lake, "13:10", ["a", "new"])
-
-    assert not tick(lake, "13:15", ["a", "new"]).advanced
-    assert tick(lake, "14:10", ["a", "new"]).watermark.time == at("13:00")
 
 
 def test_a_writer_with_a_slow_clock_hides_no_commit_from_a_sources_window(lake):

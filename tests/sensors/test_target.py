@@ -116,19 +116,16 @@ def test_a_cron_partition_gives_its_end_across_a_clock_change(date):
     assert found(partitioned(timetable, "20260308", date)) == ("03-08T05:00", "03-09T04:00")
 
 
-@pytest.mark.needs_airflow("3.3")
-def test_an_asset_partition_gives_its_end_when_its_mapper_says():
-    hourly = sdk.PartitionedAssetTimetable(
-        assets=sdk.Asset("a"), default_partition_mapper=sdk.StartOfHourMapper()
-    )
-    assert found(partitioned(hourly, "2026-03-01T10", at("10:00"))) == ("03-01T10:00", "03-01T11:00")
-    with pytest.raises(ConfigurationError, match="partition 'eu' ends"):
-        found(partitioned(sdk.PartitionedAssetTimetable(assets=sdk.Asset("a")), "eu"))
-
-
 def mapped(mapper, key, date):
     timetable = sdk.PartitionedAssetTimetable(assets=sdk.Asset("a"), default_partition_mapper=mapper)
     return partitioned(timetable, key, at(date))
+
+
+@pytest.mark.needs_airflow("3.3")
+def test_an_asset_partition_gives_its_end_when_its_mapper_says():
+    assert found(mapped(sdk.StartOfHourMapper(), "2026-03-01T10", "10:00")) == ("03-01T10:00", "03-01T11:00")
+    with pytest.raises(ConfigurationError, match="partition 'eu' ends"):
+        found(partitioned(sdk.PartitionedAssetTimetable(assets=sdk.Asset("a")), "eu"))
 
 
 @pytest.mark.needs_airflow("3.3")

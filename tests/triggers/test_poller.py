@@ -369,18 +369,24 @@ def test_a_read_that_was_given_up_shares_its_reader_with_no_later_one(lake, monk
     asyncio.run(scenario())
 
 
-def test_reads_that_never_end_are_bounded_and_do_not_kill_the_connection(monkeypatch):
+async def hung_lane(monkeypatch, over, most_left_behind, refusals):
+    """A lane whose reads hang until ``over``, and whose next probe is due."""
     monkeypatch.setattr(_lanes, "READ_TIMEOUT", 0.01)
-    monkeypatch.setattr(_lanes, "_MOST_LEFT_BEHIND", 2)
+    monkeypatch.setattr(_lanes, "_MOST_LEFT_BEHIND", most_left_behind)
+    lane = _lanes.Lane(IcebergTable(ORDERS))
+    for refusal in refusals:
+        with pytest.raises(UnavailableError, match=refusal):
+            await lane.run(ORDERS, over.wait)
+    monkeypatch.setattr(_lanes, "READ_TIMEOUT", 60)
+    lane._probe_at = 0
+    return lane
+
+
+def test_reads_that_never_end_are_bounded_and_do_not_kill_the_connection(monkeypatch):
     over = threading.Event()
 
     async def scenario():
-        lane = _lanes.Lane(IcebergTable(ORDERS))
-        for refusal in ("no answer", "no answer", "2 earlier reads"):
-            with pytest.raises(UnavailableError, match=refusal):
-                await lane.run(ORDERS, over.wait)
-        monkeypatch.setattr(_lanes, "READ_TIMEOUT", 60)
-        lane._probe_at = 0
+        lane = await hung_lane(monkeypatch, over, 2, ["no answer", "no answer", "2 earlier reads"])
         assert [await lane.run(ORDERS, lambda: "answered") for _ in range(2)] == ["answered"] * 2
         over.set()
 
@@ -389,16 +395,10 @@ def test_reads_that_never_end_are_bounded_and_do_not_kill_the_connection(monkeyp
 
 def test_a_refusal_also_shows_that_a_hung_connection_answers_again(monkeypatch):
     """Or a broken table could use up every probe, and its error would never be seen three times in a row."""
-    monkeypatch.setattr(_lanes, "READ_TIMEOUT", 0.01)
-    monkeypatch.setattr(_lanes, "_MOST_LEFT_BEHIND", 1)
     over = threading.Event()
 
     async def scenario():
-        lane = _lanes.Lane(IcebergTable(ORDERS))
-        with pytest.raises(UnavailableError):
-            await lane.run(ORDERS, over.wait)
-        monkeypatch.setattr(_lanes, "READ_TIMEOUT", 60)
-        lane._probe_at = 0
+        lane = await hung_lane(monkeypatch, over, 1, ["no answer"])
         with pytest.raises(ConfigurationError):
             await lane.run(ORDERS, lambda: parse_instant("never"))
         assert await lane.run(ORDERS, lambda: "answered") == "answered"
