@@ -82,7 +82,7 @@ def _publishing(folder: Path, snapshots: int, rounds: int) -> Target:
         lower = {FINALIZED_THROUGH: iso(START - DAY)}
         catalog.load_table(name).transaction().set_properties(lower).commit_transaction()
 
-    advance()  # The first publish also makes the fence.
+    advance()  # The first publish also makes the ledger.
     lengthen(catalog.load_table(name), snapshots)
     runs = [(_cpu(set_property), _cpu(advance)) for _ in range(rounds)]
     plain, ours = map(median, zip(*runs, strict=True))

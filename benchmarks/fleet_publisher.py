@@ -36,7 +36,7 @@ def measure(folder: Path) -> tuple[list[str], list[Target]]:
         task = PublishWatermarkOperator(task_id="publish", namespace="fleet", iceberg_conn_id=tables.CATALOG)
         assert sum(entry["advanced"] for entry in task.execute(context)) == advances
 
-    run(_TABLES)  # The first publish also makes the fences.
+    run(_TABLES)  # The first publish also makes the ledger.
     for name in names:
         catalog.load_table(name).append(second)
     advancing = _rate(lambda: run(_TABLES))

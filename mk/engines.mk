@@ -9,7 +9,7 @@ test-engines: engines
 	$(BIN)/pytest -n 2 --dist loadfile tests/engines
 
 engines: .venv/dev $(ENGINES)/python/installed $(ENGINES)/spark/resolved $(ENGINES)/delta/resolved $(ENGINES)/java21/bin/java \
-	$(foreach name,flink connect library hive nessie,$(ENGINES)/$(name)/compiled)
+	$(foreach name,flink connect library expiry-old expiry-new hive nessie,$(ENGINES)/$(name)/compiled)
 
 # Outside .venv, so that every other test runs without pyspark.
 $(ENGINES)/python/installed: tests/engines/requirements.txt | $(BIN)/uv
@@ -29,7 +29,9 @@ $(ENGINES)/%/resolved: $(ENGINE_DRIVERS)/pom.xml
 	touch $@
 
 .SECONDEXPANSION:
-$(ENGINES)/%/compiled: $(ENGINES)/%/resolved $(ENGINE_DRIVERS)/Commands.java $$(wildcard $(ENGINE_DRIVERS)/$$*/*.java)
+# Profiles whose names differ only after a dash share a driver.
+$(ENGINES)/%/compiled: $(ENGINES)/%/resolved $(ENGINE_DRIVERS)/Commands.java \
+		$$(wildcard $(ENGINE_DRIVERS)/$$(firstword $$(subst -, ,$$*))/*.java)
 	rm -rf $(@D)/classes
 	nice javac -J-XX:TieredStopAtLevel=1 -proc:none -nowarn -cp '$(@D)/lib/*' -d $(@D)/classes $(filter %.java,$^)
 	touch $@

@@ -11,13 +11,19 @@ from typing import Generic, TypeVar
 from airflow_watermark.core.model.results import PublishResult
 from airflow_watermark.core.rules.backfills import open_ranges
 from airflow_watermark.core.stored.ranges import read_backfills
+from airflow_watermark.engine import tags
 from airflow_watermark.engine.books import Books
 from airflow_watermark.engine.homes import LEDGER, STORE
 from airflow_watermark.engine.ports import Change, Conflict
 from airflow_watermark.engine.resting import REST, note_of
 from airflow_watermark.engine.table import Table
 from airflow_watermark.engine.view import View, open_view
-from airflow_watermark.exceptions import MalformedStateError, UnavailableError, WatermarkError
+from airflow_watermark.exceptions import (
+    ConfigurationError,
+    MalformedStateError,
+    UnavailableError,
+    WatermarkError,
+)
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -54,13 +60,10 @@ def change_state(
 
     Unless it has to be ``writable``, a dry run also serves a table that could not take the change.
     """
-    conflicts, why = 0, "it was never ready for one"
-    unsure: dict[str, tuple[Plan[T], View]] = {}
+    conflicts, why = 0, ""
     for _ in range(_ATTEMPTS):
         now = table.clock()
         view = open_view(table, supplied)
-        for token in filter(view.home.store.last_changed_by, unsure):
-            return Applied(*unsure[token], conflicts)  # The commit whose answer was lost did land.
         try:
             planned = plan(view, now)
         except MalformedStateError:
@@ -77,10 +80,9 @@ def change_state(
         if view.home.kind == LEDGER and not change.leave:
             change = replace(change, properties={**change.properties, STORE: LEDGER})
             planned = replace(planned, change=change)
-        unsure[token := uuid.uuid4().hex] = planned, view
         try:
-            if view.home.store.commit(change, token):
-                return Applied(planned, view, conflicts)
+            view.home.store.commit(change, uuid.uuid4().hex)
+            return Applied(planned, view, conflicts)
         except Conflict as conflict:
             conflicts, why = conflicts + 1, str(conflict)
             time.sleep(random.uniform(0, min(0.02 * 2**conflicts, 2)))
@@ -95,9 +97,16 @@ def apply(
     dry_run: bool = False,
 ) -> PublishResult:
     """Change the watermark, then bring the ledger's memory up to date."""
-    with table.faults():
-        applied = change_state(table, plan, supplied, dry_run=dry_run, writable=not dry_run)
+    try:
+        with table.faults():
+            applied = change_state(table, plan, supplied, dry_run=dry_run, writable=not dry_run)
+    except (ConfigurationError, MalformedStateError):
+        if not dry_run:
+            tags.remove_leftovers(table)
+        raise
     view, planned = applied.view, applied.plan
+    if not dry_run and (planned.change is None or view.home.kind == LEDGER):
+        tags.remove_leftovers(table, view.log)
     after = planned.change.applied_to(view.properties) if planned.change else view.properties
     backfills = open_ranges(read_backfills(after)) if planned.books else ()
     ledger_id = None

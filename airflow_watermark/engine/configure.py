@@ -91,21 +91,11 @@ def configure(
         )
         if not changes:
             return Plan(result)
-        return Plan(
-            result, Change(snapshot_id=_pinned(view), properties=given, drop_properties=sorted(dropped))
-        )
+        return Plan(result, Change(properties=given, drop_properties=sorted(dropped)))
 
     with table.faults():
         given = as_properties(settings)
         return change_state(table, plan, given, dry_run=dry_run).plan.result
-
-
-def _pinned(view: View) -> int | None:
-    """The fence stays where it is, as it keeps the watermark's snapshot from expiring."""
-    with suppress(MalformedStateError):
-        if view.published and (at := view.published.snapshot_id) is not None and view.log.can_read(at):
-            return at
-    return view.log.head.id if view.log.head else None
 
 
 def _check_in_ledger(view: View, given: Mapping[str, str], dropped: set[str]) -> None:

@@ -15,6 +15,7 @@ from airflow_watermark.core.stored.settings import SETTINGS, parse_settings
 from airflow_watermark.engine.homes import LEDGER, MOVED, STORE, TABLE, fingerprint, overlaid
 from airflow_watermark.engine.ports import Change, Conflict, Ledger, Log, StateStore
 from airflow_watermark.engine.table import Table
+from airflow_watermark.engine.tags import remove_leftovers
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
 
 _ATTEMPTS = 10
@@ -40,15 +41,15 @@ def move(table: Table, to: str, *, dry_run: bool = False) -> Moved:
                     "cannot be moved."
                 )
             step = _to_ledger if to == LEDGER else _to_table
-            try:
-                if moved := step(log, own, ledger, dry_run):
-                    return moved
-            except Conflict:
-                continue
+            with suppress(Conflict):
+                moved = step(log, own, ledger, dry_run)
+                if not (moved.changed or dry_run):
+                    remove_leftovers(table, log)
+                return moved
         raise UnavailableError("Its state kept changing. Pause its publisher, and run the move again.")
 
 
-def _to_ledger(log: Log, own: StateStore, ledger: Ledger, dry_run: bool) -> Moved | None:
+def _to_ledger(log: Log, own: StateStore, ledger: Ledger, dry_run: bool) -> Moved:
     home = ledger.home(log.identity)
     ours, there = _ours(own.properties), home.properties
     if there and MOVED not in there and not any(map(state.is_state_key, ours)):
@@ -63,18 +64,18 @@ def _to_ledger(log: Log, own: StateStore, ledger: Ledger, dry_run: bool) -> Move
     if dry_run:
         return moved
     if not is_copied:
-        _commit(home, Change(snapshot_id=None, properties=carried, drop_properties=list(there)))
+        _commit(home, Change(properties=carried, drop_properties=list(there)))
     try:
         own.check_writable()
-        if ours and not _commit(own, Change(snapshot_id=_at(log), drop_properties=list(ours), leave=True)):
-            return None
+        if ours or log.tags():
+            _commit(own, Change(drop_properties=list(ours), leave=True))
     except ConfigurationError:
         return moved._replace(changed=not is_copied, left_behind=True)
-    _commit(ledger.home(log.identity), Change(snapshot_id=None, drop_properties=[MOVED]))
+    _commit(ledger.home(log.identity), Change(drop_properties=[MOVED]))
     return moved
 
 
-def _to_table(log: Log, own: StateStore, ledger: Ledger, dry_run: bool) -> Moved | None:
+def _to_table(log: Log, own: StateStore, ledger: Ledger, dry_run: bool) -> Moved:
     home = ledger.home(log.identity)
     ours, there = _ours(own.properties), home.properties
     if not there and SETTINGS[STORE].read(STORE, ours.get(STORE, "")) != LEDGER:
@@ -85,13 +86,10 @@ def _to_table(log: Log, own: StateStore, ledger: Ledger, dry_run: bool) -> Moved
     carried[STORE] = TABLE
     if dry_run:
         return Moved(log.identity, True, _watermark(carried))
-    published = _published(carried)
-    # The fence keeps the watermark's snapshot from expiring.
-    pinned = published.snapshot_id if published else None
-    at = pinned if pinned is not None and log.can_read(pinned) else _at(log)
-    if not _commit(own, Change(snapshot_id=at, properties=carried, drop_properties=list(ours))):
-        return None
-    _commit(home, Change(snapshot_id=None, drop_properties=list(there), leave=True))
+    # No reset or backfill has corrected its tags while the ledger was its home.
+    old_tags = list(log.tags())
+    _commit(own, Change(properties=carried, drop_properties=list(ours), drop_tags=old_tags))
+    _commit(home, Change(drop_properties=list(there), leave=True))
     return Moved(log.identity, True, _watermark(carried))
 
 
@@ -133,9 +131,5 @@ def _published(properties: Mapping[str, str]) -> state.Published | None:
     return None
 
 
-def _at(log: Log) -> int | None:
-    return log.head.id if log.head else None
-
-
-def _commit(store: StateStore, change: Change) -> bool:
-    return store.commit(change, uuid.uuid4().hex)
+def _commit(store: StateStore, change: Change) -> None:
+    store.commit(change, uuid.uuid4().hex)

@@ -48,7 +48,7 @@ def held(view: View, why: State, reason: str) -> Plan[PublishResult]:
 
 
 def in_place(view: View) -> Change | None:
-    """A change that leaves the watermark where it is. None where a table has no snapshot for its fence."""
+    """A change that leaves the watermark where it is. None where it could not be made conditional."""
     return unmoved(view) if view.log.head or view.home.kind == LEDGER else None
 
 
@@ -111,7 +111,6 @@ def advanced(view: View, watermark: int, basis: state.Basis, reason: str, now: i
             *state.pieces(view.properties, state.ROLLED_BACK),
         ],
         tags=dict.fromkeys(tags.new_tags(view, previous, watermark), view.settings.tag_retention),
-        drop_tags=tags.expired_tags(view, now),
     )
     result = PublishResult(
         table=view.name,

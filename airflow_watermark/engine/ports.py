@@ -75,12 +75,6 @@ class DataFile:
     handle: Any = None
 
 
-class Tag(NamedTuple):
-    snapshot_id: int
-    #: When it has passed its age; None for never.
-    expires_at: int | None
-
-
 class Log(ABC):
     """One loaded version of a table. Any thread may call it, and it reads only what it is asked for.
 
@@ -164,8 +158,13 @@ class Log(ABC):
         """Those of the head's files, with the bounds of these fields."""
         return iter(())
 
-    def tags(self) -> Mapping[str, Tag]:
+    def tags(self) -> Mapping[str, int]:
+        """Our own, each with its snapshot's id."""
         return {}
+
+    def has_leftover_tags(self) -> bool:
+        """Whether any is due to be removed or made safe. Every commit to ``own_store`` does that."""
+        return False
 
     def clock_dispute(self, now: int) -> str | None:
         """Why nothing should be published to the table itself while the publisher's clock says ``now``."""
@@ -227,11 +226,11 @@ class Catalog(ABC):
 class Change:
     """What to store."""
 
-    #: Where tags point. None only on a table with no snapshot.
-    snapshot_id: int | None
+    #: The snapshot that it rests on, to which its tags point.
+    snapshot_id: int | None = None
     properties: Mapping[str, str] = field(default_factory=dict)
     drop_properties: Sequence[str] = ()
-    #: Names, each with its maximum age.
+    #: Names, each with its retention. None keeps the one that it has.
     tags: Mapping[str, int | None] = field(default_factory=dict)
     drop_tags: Sequence[str] = ()
     #: The state is moving to another home, so leave nothing of ours behind.
@@ -243,7 +242,7 @@ class Change:
 
 
 class Conflict(Exception):
-    """Someone else got in between, or the answer was lost."""
+    """Nothing was stored, as someone else got in between or the commit was lost."""
 
 
 class StateStore(Protocol):
@@ -255,14 +254,8 @@ class StateStore(Protocol):
     def check_writable(self) -> None:
         """Raises ``ConfigurationError`` where a commit would not be safe. It writes nothing."""
 
-    def commit(self, change: Change, token: str) -> bool:
-        """All or nothing, or ``Conflict``. ``token`` is new for each attempt.
-
-        False if the store had to prepare itself instead, and must be loaded again.
-        """
-
-    def last_changed_by(self, token: str) -> bool:
-        """Whether that attempt did land."""
+    def commit(self, change: Change, token: str) -> object:
+        """All or nothing, or ``Conflict``. ``token`` is new for each attempt."""
 
 
 class LedgerHome(StateStore, Protocol):

@@ -94,8 +94,8 @@ def reset(table: Table, to: object, *, dry_run: bool = False) -> PublishResult:
             for boundary, tag in existing_tags(view).items()
             if target is None
             or boundary > target
-            or tags[tag].snapshot_id == lost
-            or view.log.descends_from(tags[tag].snapshot_id, None) is False
+            or tags[tag] == lost
+            or view.log.descends_from(tags[tag], None) is False
         ]
         change = Change(
             snapshot_id=head.id if head else None,

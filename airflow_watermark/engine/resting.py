@@ -92,6 +92,8 @@ def _glance(table: Table) -> Glance | None:
     try:
         with table.faults():
             log = table.catalog.watch(table.ref)()
+            if log.has_leftover_tags():
+                return None
             return Glance(log.identity, log.location, _digest(table, log, log.properties))
     except WatermarkError:
         return None  # Its publish will say why.

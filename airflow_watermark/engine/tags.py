@@ -1,12 +1,20 @@
-"""Optional tags that keep each finalized boundary's snapshot readable."""
+"""The optional tags that keep each finalized boundary's snapshot readable, and the removal of our tags."""
 
+import logging
+import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from airflow_watermark.core.model.times import to_millis, to_plain_datetime
 from airflow_watermark.engine.homes import LEDGER
+from airflow_watermark.engine.ports import Change, Conflict, Log
+from airflow_watermark.engine.table import Table
 from airflow_watermark.engine.view import View
-from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 
+logger = logging.getLogger(__name__)
+
+_ATTEMPTS = 10
 _NAME = "watermark-%Y%m%dT%H%MZ"
 # One jump may pass any number of boundaries, and every tag lengthens the table's metadata.
 _MOST_PER_PUBLISH = 200
@@ -17,11 +25,8 @@ def existing_tags(view: View) -> dict[int, str]:
     found = {}
     # Those left on a table whose watermark has moved to the ledger are no longer kept true.
     for name in () if view.home.kind == LEDGER else view.log.tags():
-        if len(name) == len("watermark-20260301T1000Z"):
-            try:
-                found[to_millis(datetime.strptime(name, _NAME).replace(tzinfo=UTC))] = name
-            except ValueError:
-                continue
+        with suppress(ValueError):
+            found[to_millis(datetime.strptime(name, _NAME).replace(tzinfo=UTC))] = name
     return found
 
 
@@ -40,10 +45,41 @@ def after(view: View, time: int) -> list[str]:
     return [name for boundary, name in existing_tags(view).items() if boundary > time]
 
 
-def expired_tags(view: View, now: int) -> list[str]:
-    """Those past their age. Java's snapshot expiry drops them too, but pyiceberg's does not."""
-    ours, tags = existing_tags(view).values(), view.log.tags()
-    return [name for name in ours if now > (tags[name].expires_at or now)]
+def remove_all(table: Table) -> list[str]:
+    """Removes every ref of ours from the table, so that no later expiry loses a file. Returns their names."""
+    with table.faults():
+        if names := sorted((log := table.load()).tags()):
+            _commit(table, log, Change(leave=True))
+    return names
+
+
+def remove_leftovers(table: Table, log: Log | None = None) -> None:
+    """For a publish that commits nothing to the table, or fails. It never raises."""
+    with suppress(WatermarkError), table.faults():
+        log = log or table.load()
+    if log is None or not log.has_leftover_tags():
+        return
+    try:
+        with table.faults():
+            _commit(table, log, Change())
+    except WatermarkError as error:
+        logger.warning(
+            "%s has a watermark-* tag that could not be removed, and can make Iceberg Java before 1.10 "
+            "delete live files. Publish it once with the right to write to it. %s",
+            table.name,
+            error,
+        )
+
+
+def _commit(table: Table, log: Log, change: Change) -> None:
+    for attempt in range(_ATTEMPTS):
+        store = (table.load() if attempt else log).own_store()
+        assert store is not None
+        store.check_writable()
+        with suppress(Conflict):
+            store.commit(change, uuid.uuid4().hex)
+            return
+    raise UnavailableError(f"{_ATTEMPTS} commits in a row lost to other writers.")
 
 
 def check_possible(view: View) -> None:

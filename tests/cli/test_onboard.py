@@ -6,7 +6,7 @@ import pytest
 
 from airflow_watermark.cli import onboard
 from airflow_watermark.engine.homes import not_writable
-from airflow_watermark.formats.iceberg.fence import Fence
+from airflow_watermark.formats.iceberg.store import PropertyStore
 from tests.support import mixed_tables
 
 ALL = ("onboard", "--namespace", "lake")
@@ -137,7 +137,7 @@ def test_a_table_that_cannot_be_written_to_is_kept_in_the_ledger(lake, cli, monk
         raise not_writable("it is read-only")
 
     create(lake, "dt_hr")
-    monkeypatch.setattr(Fence, step, refuse)
+    monkeypatch.setattr(PropertyStore, step, refuse)
     ledger = ("--ledger", f"sqlite:///{tmp_path}/ledger.db")
     assert cli(*ALL, "--yes", "--store", "table", *ledger).code == 2
     [entry] = cli(*ALL, "--yes", "--json", *ledger).json

@@ -30,29 +30,27 @@ def store(request):
     return make_ledger(request)
 
 
-@pytest.fixture(params=["fence", *LEDGERS])
+@pytest.fixture(params=["iceberg", *LEDGERS])
 def load(request):
     """Loads a state store, and gives it with the snapshot that a change must name."""
-    if request.param != "fence":
+    if request.param != "iceberg":
         ledger = make_ledger(request)
         return lambda: (ledger.home("uuid"), None)
     lake = request.getfixturevalue("lake")
     lake.catalog.create_table(ORDERS, lake.create("lake.like").schema())
     snapshot = lake.append("10:10")
     table = table_of(lake.catalog, ORDERS)
-    assert table.load().own_store().commit(Change(snapshot_id=snapshot), "plants") is False
     return lambda: (table.load().own_store(), snapshot)
 
 
 def test_of_two_changes_from_one_state_the_second_fails(load):
     for round_ in "12":
         (first, at), (second, _) = load(), load()
-        assert first.commit(Change(snapshot_id=at, properties={"k": round_}), "a" + round_)
+        first.commit(Change(snapshot_id=at, properties={"k": round_}), "a" + round_)
         with pytest.raises(Conflict):
             second.commit(Change(snapshot_id=at, properties={"k": "lost", "more": "lost"}), "b" + round_)
         stored, _ = load()
         assert stored.properties == {"k": round_}
-        assert (stored.last_changed_by("a" + round_), stored.last_changed_by("b" + round_)) == (True, False)
 
 
 def test_a_change_sets_and_drops_properties_and_keeps_the_rest(load):

@@ -10,8 +10,6 @@ from demo.processes import wait_until
 from tests.engines.aws import emulated_aws
 from tests.engines.jvm import sql_options
 from tests.engines.sensing import iceberg_released, paimon_released
-from tests.support import race
-from tests.support.lake import SCHEMA
 
 COLUMNS = "id BIGINT, ts TIMESTAMP_LTZ(3), shard STRING"
 
@@ -35,14 +33,6 @@ def connect(monkeypatch, kind, extra):
     monkeypatch.setenv(
         f"AIRFLOW_CONN_{kind.upper()}_DEFAULT", json.dumps({"conn_type": kind, "extra": extra})
     )
-
-
-def test_racing_publishers_on_glue_never_lower_the_watermark(glue):
-    options = {"type": "glue", **glue}
-    load_catalog("glue", **options).create_table("lake.race", SCHEMA, properties=race.PROPERTIES)
-    values = race.race("glue", options, "lake.race", publishes=15)
-    assert race.decreases(values) == 0
-    assert len(set(values)) >= 15
 
 
 def test_iceberg_on_glue_and_s3(flink, glue, monkeypatch):

@@ -7,7 +7,6 @@ import pytest
 from pyiceberg.catalog import load_catalog
 
 from airflow_watermark.core.model.times import to_millis
-from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from tests.engines.sensing import iceberg_released
 from tests.support.lake import SCHEMA, at
@@ -52,13 +51,10 @@ def test_with_the_ledger_as_its_home_not_one_byte_is_written(table, folder, conn
     assert files_of(folder) == before
 
 
-def test_it_is_its_own_home_only_through_rest(table, folder, java_library):
-    before = files_of(folder)
-    with pytest.raises(ConfigurationError, match=r"format version 3.*watermark\.store=ledger"):
-        IcebergWatermarkHook("sql").publish_watermark(table, settings=SETTINGS)
-    assert files_of(folder) == before
-
-    assert IcebergWatermarkHook("rest").publish_watermark(table, settings=SETTINGS).advanced
+@pytest.mark.parametrize("connection", ["rest", "sql"])
+def test_it_is_its_own_home_and_java_goes_on_writing(table, java_library, connection):
+    hook = IcebergWatermarkHook(connection)
+    assert hook.publish_watermark(table, settings=SETTINGS).advanced
     java_library.call("append", table, to_millis(at("12:10")) * 1000)
-    assert IcebergWatermarkHook("rest").publish_watermark(table).advanced
+    assert hook.publish_watermark(table).advanced
     assert iceberg_released(table, iceberg_conn_id="sql") == "11:00"

@@ -18,9 +18,9 @@ from airflow_watermark.triggers import _poller
 from airflow_watermark.triggers.iceberg import IcebergWatermarkTrigger
 from tests.engines.jvm import Jvm
 from tests.engines.sensing import iceberg_released
-from tests.support import race
 from tests.support.engine import configure
 from tests.support.lake import SCHEMA, at, rows
+from tests.support.race import RACES, Race
 from tests.support.rest_stand_ins import files_of
 from tests.support.tasks import context, fire, until
 
@@ -77,17 +77,10 @@ def metastore(options, connect, tmp_path):
     assert metastore.locks() == []
 
 
-def test_racing_publishers_never_lower_the_watermark(metastore, options):
-    name = metastore.create(time=None, properties=race.PROPERTIES)
-    # By default the writer sleeps for seconds whenever it finds the lock taken.
-    eager = {
-        "lock-check-min-wait-time": "0.05",
-        "lock-check-max-wait-time": "0.05",
-        "lock-check-retries": "200",
-    }
-    values = race.race("hive", options | eager, name, publishes=8)
-    assert race.decreases(values) == 0
-    assert len(set(values)) >= 8
+@pytest.mark.parametrize("name", RACES)
+def test_no_order_of_calls_loses_a_change(metastore, name):
+    race = Race(IcebergWatermarkHook().get_conn(), f"{metastore.namespace}.orders")
+    getattr(race, name)()
 
 
 @pytest.mark.usefixtures("supervisor")

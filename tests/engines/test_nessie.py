@@ -10,7 +10,7 @@ import requests
 from pyiceberg.catalog import load_catalog
 
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.formats.iceberg import fence
+from airflow_watermark.formats.iceberg import store
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from demo.processes import free_port, wait_until
 from tests.engines.aws import emulated_aws
@@ -109,7 +109,7 @@ def test_keeping_the_watermark_in_the_table_is_refused_without_a_commit(nessie, 
 
 
 def test_a_nessie_that_is_not_recognised_gets_one_commit(nessie, hook, table, monkeypatch):
-    monkeypatch.setattr(fence, "check_writable", lambda table: None)
+    monkeypatch.setattr(store, "check_writable", lambda table: None)
     nessie.append(table, "10:20")
     before = len(nessie.log()["logEntries"])
     with pytest.raises(ConfigurationError, match="did not keep our tag"):

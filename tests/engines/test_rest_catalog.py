@@ -8,8 +8,8 @@ from pyiceberg.catalog import load_catalog
 from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from tests.engines.sensing import iceberg_released
-from tests.support import race
 from tests.support.lake import SCHEMA, at
+from tests.support.race import RACES, Race
 
 
 @pytest.fixture(scope="module")
@@ -32,39 +32,16 @@ def append(java_library):
     return lambda _, name, moment: java_library.call("append", name, to_millis(moment) * 1000)
 
 
-def create(catalog, name, version):
-    # The writer's retries are its defence against any other committer, and they must be enough here.
-    properties = {**race.PROPERTIES, "format-version": str(version), "commit.retry.num-retries": "20"}
-    assert catalog.create_table(name, SCHEMA, properties=properties).format_version == version
-    return name
-
-
-@pytest.mark.parametrize("version", [2, 3])
-def test_racing_publishers_never_lower_the_watermark(catalog, options, append, version):
-    name = create(catalog, f"lake.race_v{version}", version)
-    values = race.race("rest", options, name, publishes=50, append=append)
-    assert race.decreases(values) == 0
-    assert len(set(values)) >= 50
-    assert sum(tag.startswith("watermark-fence-") for tag in catalog.load_table(name).refs()) == 1
-
-
-def test_the_same_race_catches_plain_set_properties(catalog, options, append):
-    name = create(catalog, "lake.unfenced", 2)
-    values = race.race(
-        "rest",
-        options,
-        name,
-        publishes=500,
-        publish=race.publish_unfenced,
-        append=append,
-        until=race.decreases,
-    )
-    assert race.decreases(values)
+@pytest.mark.parametrize("name", RACES)
+def test_no_order_of_calls_loses_a_change(catalog, name):
+    getattr(Race(catalog, f"lake.{name}"), name)()
 
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_sensor_follows_publishes_and_resets(catalog, append, version):
-    name, hook = create(catalog, f"lake.sensed_v{version}", version), IcebergWatermarkHook()
+    name, hook = f"lake.sensed_v{version}", IcebergWatermarkHook()
+    settings = {"watermark.event-time-column": "ts", "watermark.window-commits": "1"}
+    catalog.create_table(name, SCHEMA, properties={**settings, "format-version": str(version)})
     assert iceberg_released(name) is None
     for time, released in (("09:10", "09:00"), ("11:00", "11:00")):
         append(catalog, name, at(time))

@@ -70,11 +70,6 @@ class Table:
     def expire(self):
         self.call("expire_snapshots", "older_than => TIMESTAMP '2100-01-01 00:00:00', retain_last => 1")
 
-    def drop_fence(self):
-        """As expiry does once the tag has reached its maximum age."""
-        for tag in self.load().metadata.refs.keys() - {"main"}:
-            self.sql(f"ALTER TABLE $t DROP TAG `{tag}`")
-
     def publish(self):
         IcebergWatermarkHook().publish_watermark(self.name)
         return iceberg_released(self.name)
@@ -264,11 +259,9 @@ def test_expiry_and_compaction_change_nothing(table, version):
     table.call("rewrite_data_files", "options => map('rewrite-all', 'true')")
     table.call("rewrite_manifests")
     table.expire()
-    assert len(table.load().snapshots()) == 2  # The fence keeps the one that the watermark rests on.
+    assert len(table.load().snapshots()) == 1
     assert table.publish() == "10:00"
 
-    table.drop_fence()
-    table.expire()
     watermark = IcebergWatermarkHook().get_watermark(table.name)
     assert (watermark.time, watermark.snapshot_id) == (at("10:00"), table.load().snapshots()[0].snapshot_id)
     table.insert("11:10")
@@ -292,7 +285,6 @@ def test_lost_rows_hold_every_hour_until_a_reset(table, loss, version):
 
     table.insert("11:10", "12:10")
     assert table.publish() is None
-    table.drop_fence()
     table.insert("12:20")
     table.expire()
     assert table.publish() is None

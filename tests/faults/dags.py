@@ -66,17 +66,16 @@ for asset in (first, Asset("second", watchers=first.watchers)):
 
 class StoppablePublisher(PublishWatermarkOperator):
     def execute(self, context):
-        from pyiceberg.catalog.sql import SqlCatalog
+        from airflow_watermark.formats.iceberg.store import PropertyStore
 
-        commit = SqlCatalog.commit_table
+        commit = PropertyStore.commit
 
         def stoppable(*arguments):
             stop_if_asked("before-commit")
-            response = commit(*arguments)
+            commit(*arguments)
             stop_if_asked("after-commit")
-            return response
 
-        with patch.object(SqlCatalog, "commit_table", stoppable):
+        with patch.object(PropertyStore, "commit", stoppable):
             return super().execute(context)
 
 

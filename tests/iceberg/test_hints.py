@@ -12,7 +12,7 @@ from pyiceberg.typedef import Record
 from airflow_watermark.cli.main import main
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from tests.support.hints import append, local, write
-from tests.support.iceberg import ORDERS, drop_fences, replace_table, roll_back
+from tests.support.iceberg import ORDERS, replace_table, roll_back
 from tests.support.lake import at, clock, rows
 
 EPOCH = "1970-01-01T00:00"
@@ -77,7 +77,6 @@ def test_a_replaced_table_with_no_counts_is_a_rollback_and_its_expiry_is_not(lak
     assert published(hook) == at("09:00")
     for time in "09:20", "09:30":
         append(lake, time, summary=summary)
-    drop_fences(lake)
     lake.expire()
     assert hook.get_watermark(ORDERS).time == at("09:00")
     replace_table(lake)

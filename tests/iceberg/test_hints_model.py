@@ -14,7 +14,7 @@ import time_machine
 from airflow_watermark.ledger.memory import MemoryLedger
 from tests.core.test_decision_model import MINUTE, START, model
 from tests.support import engine, hints
-from tests.support.iceberg import ORDERS, drop_fences, roll_back
+from tests.support.iceberg import ORDERS, roll_back
 from tests.support.lake import rows
 
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", "14")))
@@ -72,8 +72,6 @@ class Scene:
 
     def expire(self):
         self.publish()  # Rows that expire unseen are beyond any publisher.
-        if self.chance.random() < 0.5 and len(self.lake.load().refs()) > 1:
-            drop_fences(self.lake)
         snapshots = [snapshot.snapshot_id for snapshot in self.lake.load().snapshots()]
         ends = [snapshots.index(end) for end, *_ in self.commits[:-1] if end in snapshots]
         # Only a ledger can know that the first half of an overwrite has expired.

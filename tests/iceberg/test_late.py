@@ -3,8 +3,9 @@ from pyiceberg.table.snapshots import Operation
 
 from airflow_watermark.core.stored import state
 from airflow_watermark.exceptions import ConfigurationError
-from tests.support.iceberg import ORDERS, commit_as, compact, drop_fences, publish, relabel, roll_back
+from tests.support.iceberg import ORDERS, commit_as, compact, publish, relabel, roll_back
 from tests.support.lake import at, rows
+from tests.support.race import Racer, stepping
 
 
 def counts(report):
@@ -31,7 +32,7 @@ def test_late_rows_are_reported_once_and_a_rewrite_only_as_changed(lake, hook, v
 
 
 @pytest.mark.parametrize("first_ever", [False, True])
-def test_a_check_that_overlaps_a_publish_loses_and_repeats_nothing(lake, hook, monkeypatch, first_ever):
+def test_a_check_that_overlaps_a_publish_loses_and_repeats_nothing(lake, hook, first_ever):
     lake.create()
     publish(lake, "10:20")
     if first_ever:
@@ -39,16 +40,12 @@ def test_a_check_that_overlaps_a_publish_loses_and_repeats_nothing(lake, hook, m
             *filter(state.is_state_key, lake.load().properties)
         ).commit_transaction()
     lake.append("11:20")
-    reports, commit = [], lake.catalog.commit_table
-
-    def commit_after_a_check(*args):
-        monkeypatch.setattr(lake.catalog, "commit_table", commit)
+    with stepping():
+        publisher = Racer(lambda: publish(lake))
+        publisher.step()
         lake.append("09:30", "10:30")
-        reports.append(hook.get_late_data(ORDERS))
-        return commit(*args)
-
-    monkeypatch.setattr(lake.catalog, "commit_table", commit_after_a_check)
-    assert publish(lake).watermark.time == at("11:00")
+        reports = [hook.get_late_data(ORDERS)]
+        assert publisher.finish().watermark.time == at("11:00")
     for _ in range(2):
         reports.append(hook.get_late_data(ORDERS, since=reports[-1].cursor))
 
@@ -110,7 +107,6 @@ def test_expired_history_is_a_gap_only_if_it_was_not_checked(lake, hook):
     publish(lake, "11:20")
     cursor = hook.get_late_data(ORDERS).cursor
     lake.append("08:10")
-    drop_fences(lake)
     lake.expire()
     assert hook.get_late_data(ORDERS, since=cursor).gap is None
 

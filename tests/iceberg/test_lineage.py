@@ -4,7 +4,7 @@ from pyiceberg.table import Table
 from airflow_watermark.core.stored.settings import Settings
 from airflow_watermark.engine.columns import find_columns
 from airflow_watermark.formats.iceberg.log import IcebergLog
-from tests.support.iceberg import ORDERS, drop_fences, publish, replace_table, roll_back
+from tests.support.iceberg import ORDERS, publish, replace_table, roll_back
 from tests.support.lake import SCHEMA, at, rows
 
 
@@ -39,7 +39,6 @@ def test_lost_rows_hold_however_far_the_writer_gets_until_a_reset(lake, hook, ea
 
     # Not even once expiry has taken away every trace of it.
     lake.append("14:20")
-    drop_fences(lake)
     lake.expire()
     assert not publish(lake, "15:20").advanced
     assert_not_ready(hook)
@@ -49,15 +48,12 @@ def test_lost_rows_hold_however_far_the_writer_gets_until_a_reset(lake, hook, ea
     assert publish(lake).watermark.time == at("15:00")
 
 
-@pytest.mark.parametrize("keep_fence", [True, False])
-def test_a_rollback_that_no_publisher_saw_is_still_proved_after_expiry(lake, hook, keep_fence):
+def test_a_rollback_that_no_publisher_saw_is_still_proved_after_expiry(lake, hook):
     lake.create()
     early = lake.append("09:20")
     publish(lake, "11:20")
     roll_back(lake, early)
     lake.append("12:20")
-    if not keep_fence:
-        drop_fences(lake)
     lake.expire()
     assert_not_ready(hook)
 
@@ -88,16 +84,13 @@ def test_a_rollback_that_keeps_the_watermarks_snapshot_keeps_the_watermark(lake,
     assert hook.get_watermark(ORDERS) == published
 
 
-@pytest.mark.parametrize("keep_fence", [True, False])
 @pytest.mark.parametrize("later", [0, 1, 2, 4])
-def test_ordinary_expiry_changes_nothing(lake, hook, early, keep_fence, later):
+def test_ordinary_expiry_changes_nothing(lake, hook, early, later):
     for _ in range(later):
         lake.append("11:30", "11:31")
     if later == 4:
         lake.load().delete("id == 0")
         lake.append("11:40")
-    if not keep_fence:
-        drop_fences(lake)
     lake.expire()
 
     watermark = hook.get_watermark(ORDERS)

@@ -4,7 +4,7 @@ import pytest
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, TableNotFoundError
 from airflow_watermark.policies import Policy
-from tests.support.iceberg import ORDERS, commit_as, compact, drop_fences, publish, stored
+from tests.support.iceberg import ORDERS, commit_as, compact, publish, stored
 from tests.support.lake import at, clock, rows
 
 
@@ -381,7 +381,8 @@ def test_each_finalized_boundary_gets_a_tag_that_expires(lake, hook):
         "watermark-20260301T1100Z": second,
         "watermark-20260301T1200Z": second,
     }
-    hook.reset_watermark(ORDERS, "2026-03-01T11:00Z")
+    with clock("12:40"):
+        hook.reset_watermark(ORDERS, "2026-03-01T11:00Z")
     assert set(tags()) == {"watermark-20260301T1000Z", "watermark-20260301T1100Z"}
     with clock("2026-03-02T13:00"):
         publish(lake, "12:30")
@@ -419,7 +420,6 @@ def test_expired_empty_commits_do_not_make_a_table_idle(lake, had_rows):
         )
     lake.append(committed="11:00")
     if had_rows:
-        drop_fences(lake)
         lake.expire(keep=2)
     with clock("12:10"):
         publish(lake)

@@ -3,7 +3,7 @@ import pytest
 
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.writers.pyiceberg import append
-from tests.support.iceberg import ORDERS, drop_fences, publish, roll_back
+from tests.support.iceberg import ORDERS, publish, roll_back
 from tests.support.lake import at, clock, rows
 
 SHARDS = [f"shard-{n}" for n in range(8)]
@@ -23,7 +23,6 @@ def test_a_stalled_shard_holds_and_is_named_after_its_last_snapshot_expires(lake
     assert tick(lake, "10:42", stamped=stamped).watermark.time == at("10:00")
     healthy = [shard for shard in SHARDS if shard != "shard-3"]
     tick(lake, "11:30", healthy, stamped)
-    drop_fences(lake)
     lake.expire()
 
     result = tick(lake, "12:42", healthy, stamped)
@@ -45,7 +44,6 @@ def test_a_new_source_is_remembered_even_without_an_advance(lake):
     assert lake.load().metadata_location == before
 
     lake.append("11:00", committed="11:00")
-    drop_fences(lake)
     lake.expire()
 
     assert '"b"' in tick(lake, "12:10", ["a"]).reason

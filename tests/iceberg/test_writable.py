@@ -85,7 +85,7 @@ def test_a_catalog_known_to_be_unfit_is_sent_no_commit(orders, stand_in, kind, c
     [
         (DropsTags, "did not keep our tag", 1),
         (EchoesWhatItDrops, "did not keep our tag", 1),
-        (DropsProperties, "did not keep the property watermark", 2),  # The first only sets the fence.
+        (DropsProperties, "did not keep the property watermark", 2),  # The first only adds the fence.
         (rest.ReadOnlyUser, "refused.*not authorized", 1),
         (UnityBehindAProxy, "refused.*Tags and branches", 1),
     ],

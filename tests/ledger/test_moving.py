@@ -51,7 +51,7 @@ def before_step(monkeypatch, number, action):
     monkeypatch.setattr(moving, "_commit", stepped)
 
 
-@pytest.mark.parametrize(("to", "step"), [("ledger", 1), ("ledger", 2), ("table", 1), ("table", 2)])
+@pytest.mark.parametrize(("to", "step"), [("ledger", 1), ("ledger", 2), ("table", 0), ("table", 1)])
 def test_sensors_keep_the_watermark_through_an_interrupted_move(orders, monkeypatch, to, step):
     def interrupt():
         raise KeyboardInterrupt
@@ -66,7 +66,7 @@ def test_sensors_keep_the_watermark_through_an_interrupted_move(orders, monkeypa
     assert (result.home, result.previous.time, orders.watermark()) == (to, at("10:00"), at("11:00"))
 
 
-@pytest.mark.parametrize(("to", "step"), [("ledger", 0), ("ledger", 1), ("ledger", 2), ("table", 1)])
+@pytest.mark.parametrize(("to", "step"), [("ledger", 0), ("ledger", 1), ("ledger", 2), ("table", 0)])
 def test_an_advance_during_a_move_is_kept(orders, monkeypatch, to, step):
     orders.publish("10:10", store="table" if to == "ledger" else "ledger")
     before_step(monkeypatch, step, lambda: orders.publish("11:10"))

@@ -81,3 +81,9 @@ def test_a_table_whose_publish_failed_is_looked_at_again(run, hook, monkeypatch)
         patch.setattr(catalogs, "read_file", down)
         run("16:05")
     assert run("16:10") == {A, B}
+
+
+def test_an_unchanged_table_is_not_passed_over_while_it_has_a_fence(run, lake):
+    lake.load(B).manage_snapshots().create_tag(run.first, "watermark-fence-0").commit()
+    assert (run("16:05"), set(lake.load(B).refs())) == ({B}, {"main"})
+    assert not run("16:10")

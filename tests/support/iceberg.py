@@ -62,10 +62,3 @@ def roll_back(lake, snapshot_id, name=ORDERS):
 def replace_table(lake, name=ORDERS):
     """What CREATE OR REPLACE does: main is dropped, and the properties and old snapshots stay."""
     lake.catalog.commit_table(lake.load(name), (), (RemoveSnapshotRefUpdate(ref_name="main"),))
-
-
-def drop_fences(lake, name=ORDERS):
-    """What an expiry does to fences that are past their age."""
-    table = lake.load(name)
-    fences = [RemoveSnapshotRefUpdate(ref_name=r) for r in table.refs() if r.startswith("watermark-fence-")]
-    lake.catalog.commit_table(table, (), tuple(fences))

@@ -98,7 +98,7 @@ def load_table(catalog: Catalog, name: str) -> Table:
     except (*UNPARSABLE, FileNotFoundError):
         if isinstance(catalog, RestCatalog):
             return load_tolerantly(catalog, name)
-        if (location := _metadata_location(catalog, name)) is None:
+        if (location := metadata_location(catalog, name)) is None:
             raise
     return load_from_file(catalog, name, location)
 
@@ -123,7 +123,7 @@ class MetadataWatcher:
         """Possibly only an outline of the metadata."""
         if isinstance(self.catalog, RestCatalog):
             return self._from_rest(self.catalog)
-        location = _metadata_location(self.catalog, self._name)
+        location = metadata_location(self.catalog, self._name)
         if location is not None and location == self._location:
             return None
         self._location = None
@@ -137,12 +137,12 @@ class MetadataWatcher:
         answer = fetch_table(catalog, self._name, etag=self._etag)
         if answer is None or (self._location and answer.metadata_location == self._location):
             return None
-        metadata = read_outline(answer.metadata) or parse_metadata(bytes(answer.metadata), answer.source)[0]
+        metadata = answer.outline()
         self._location, self._etag = answer.metadata_location, answer.etag
         return metadata
 
 
-def _metadata_location(catalog: Any, name: str) -> str | None:
+def metadata_location(catalog: Any, name: str) -> str | None:
     """None if there is no such Iceberg table, or this kind of catalog cannot be asked."""
     # By name, because importing these classes needs their extras.
     kinds = {kind.__name__ for kind in type(catalog).__mro__}

@@ -7,36 +7,30 @@ exclusive lock if the connection breaks.
 import logging
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from hive_metastore import ttypes as hive
 from pyiceberg.exceptions import CommitFailedException
-from pyiceberg.table import Table
-from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.update import TableRequirement, TableUpdate
 from tenacity import retry, stop_after_attempt, wait_fixed
-
-from airflow_watermark.formats.iceberg.metastore import write_metadata
-from airflow_watermark.formats.iceberg.writable import check_writable
 
 log = logging.getLogger(__name__)
 
-#: Seconds. It is short because writers queue behind a waiting lock too, and the fence tries again.
+#: Seconds. It is short because writers queue behind a waiting lock too, and a publisher tries again.
 LOCK_WAIT = 3.0
 
 
 def commit_to_hive(
-    table: Table, requirements: tuple[TableRequirement, ...], steps: tuple[TableUpdate, ...]
-) -> TableMetadata:
-    catalog: Any = table.catalog
-    database, name = table.name()
+    catalog: Any, database: str, name: str, write: Callable[[dict[str, str]], dict[str, str] | None]
+) -> None:
+    """``write`` turns the entry's parameters into those that point to a new metadata file."""
     with _locked(catalog, database, name) as lock, catalog._client as client:
         entry = catalog._get_hive_table(client, database, name)
-        current = catalog._convert_hive_into_iceberg(entry)
-        check_writable(current)  # Locks may have been turned off since the load.
-        metadata, entry.parameters = write_metadata(current, entry.parameters, requirements, steps)
+        location = entry.parameters["metadata_location"]
+        if (parameters := write(entry.parameters)) is None:
+            return
+        entry.parameters = parameters
         try:
             client.heartbeat(hive.HeartbeatRequest(lockid=lock))
         except hive.NoSuchLockException:
@@ -46,7 +40,7 @@ def commit_to_hive(
         context = {
             "DO_NOT_UPDATE_STATS": "true",
             "expected_parameter_key": "metadata_location",
-            "expected_parameter_value": current.metadata_location,
+            "expected_parameter_value": location,
         }
         try:
             client.alter_table_with_environment_context(
@@ -54,10 +48,9 @@ def commit_to_hive(
             )
         except hive.MetaException:
             found = catalog._get_hive_table(client, database, name).parameters["metadata_location"]
-            if found != current.metadata_location:
+            if found not in (location, parameters["metadata_location"]):
                 raise CommitFailedException("The table changed during the commit.") from None
             raise
-    return metadata
 
 
 @contextmanager

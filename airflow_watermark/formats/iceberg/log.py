@@ -6,21 +6,21 @@ from functools import cache
 import pyarrow as pa
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 
 from airflow_watermark.core.model.commits import UNLISTED, CommitKey, Entry, Kind, Retention
 from airflow_watermark.core.model.evidence import Position
 from airflow_watermark.core.stored.state import Anchor
-from airflow_watermark.engine.ports import Bounds, DataFile, Field, Log, StateStore, Tag
+from airflow_watermark.engine.ports import Bounds, Change, DataFile, Field, Log, StateStore
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.files import scan_file
 from airflow_watermark.formats.iceberg import fields as columns
-from airflow_watermark.formats.iceberg.commits import clock_dispute
-from airflow_watermark.formats.iceberg.fence import Fence
+from airflow_watermark.formats.iceberg import refs
+from airflow_watermark.formats.iceberg.file_commit import clock_dispute
 from airflow_watermark.formats.iceberg.kinds import Kinds
 from airflow_watermark.formats.iceberg.lineage import Lineage, figure, position_of, summary_of
 from airflow_watermark.formats.iceberg.manifests import ADDED, DELETED, Listed, Manifests
+from airflow_watermark.formats.iceberg.store import PropertyStore
 from airflow_watermark.formats.iceberg.unlisted import Unlisted, find_unlisted
 
 
@@ -123,19 +123,17 @@ class IcebergLog(Log):
         deleting = (manifest for manifest in manifests if manifest.has_deletes)
         return any(file.status != DELETED for each in deleting for file in self._manifests.files(each))
 
-    def tags(self) -> Mapping[str, Tag]:
-        found = {}
-        for name, ref in self._metadata.refs.items():
-            if ref.snapshot_ref_type == SnapshotRefType.TAG:
-                snapshot, age = self._lineage.by_id.get(ref.snapshot_id), ref.max_ref_age_ms
-                found[name] = Tag(ref.snapshot_id, snapshot.timestamp_ms + age if snapshot and age else None)
-        return found
+    def tags(self) -> Mapping[str, int]:
+        return refs.our_tags(self._metadata)
+
+    def has_leftover_tags(self) -> bool:
+        return bool(refs.ref_changes(self._metadata, Change()))
 
     def clock_dispute(self, now: int) -> str | None:
         return clock_dispute(self._table(), now)
 
     def own_store(self) -> StateStore:
-        return Fence(self.properties, self._table)
+        return PropertyStore(self._metadata, self._table)
 
     def _added_by(self, entry: Entry) -> Iterator[Listed]:
         if unlisted := self._unlisted.get(entry.key):

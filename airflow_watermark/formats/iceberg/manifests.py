@@ -147,15 +147,12 @@ class Manifests:
         return gone, kept
 
     def _list_path(self, snapshot: Snapshot) -> str:
-        full = (
-            snapshot if isinstance(snapshot, Snapshot) else self._table().snapshot_by_id(snapshot.snapshot_id)
-        )
-        if full is None or not full.manifest_list:
+        if not snapshot.manifest_list:
             raise MalformedStateError(
-                f"Snapshot {snapshot.snapshot_id} has no manifest list, as it has just expired or is from a "
-                "very old format 1 writer. The watermark holds for as long as its commit is needed."
+                f"Snapshot {snapshot.snapshot_id} has no manifest list, as it is from a very old format 1 "
+                "writer. The watermark holds for as long as its commit is needed."
             )
-        return full.manifest_list
+        return snapshot.manifest_list
 
     def _fetch(self, path: str) -> bytes:
         with self._table().io.new_input(path).open() as stream:

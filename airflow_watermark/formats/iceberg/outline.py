@@ -17,6 +17,7 @@ class _Snapshot(msgspec.Struct, rename="kebab", gc=False):
     timestamp_ms: int
     parent_snapshot_id: int | None = None
     sequence_number: int = 0
+    manifest_list: str | None = None
     summary: dict[str, str] | None = None
 
 
@@ -37,7 +38,7 @@ class _Outline(msgspec.Struct, rename="kebab", gc=False):
 
 
 def read_outline(data: bytes | msgspec.Raw) -> TableMetadata | None:
-    """Enough for ``status_of``, and for nothing else. None for what only pyiceberg should judge."""
+    """Enough for a status or a commit, and for nothing else. None for what only pyiceberg should judge."""
     try:
         outline = json_decoder(_Outline).decode(data)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):

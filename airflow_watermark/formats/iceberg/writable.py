@@ -1,6 +1,6 @@
 """Says where a commit of ours would fail, or would harm the table's other users."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -37,12 +37,9 @@ def _causes(table: Table) -> Iterator[str]:
         yield "it is in S3 Tables, where any tag stops the service from expiring the table's snapshots"
     if isinstance(catalog, RestCatalog):
         yield from _rest_causes(table, catalog)
-    elif table.format_version >= 3:
-        yield (
-            f"it has format version {table.format_version}, which pyiceberg can commit to only through "
-            "a REST catalog"
-        )
-    if is_kind(catalog, "HiveCatalog") and (setting := _hive_locks_off(table)):
+    elif "encryption.key-id" in table.properties:
+        yield "it is encrypted, and its catalog may check its metadata against a hash that we cannot make"
+    if is_kind(catalog, "HiveCatalog") and (setting := hive_locks_off(table.catalog, table.properties)):
         yield f"its writers take no Hive lock ({setting}), so our commit could overwrite one of theirs"
 
 
@@ -71,10 +68,10 @@ def _is_s3_tables(table: Table) -> bool:
     return is_kind(catalog, "GlueCatalog") and bool(catalog._is_s3tables_database(table.name()[0]))
 
 
-def _hive_locks_off(table: Table) -> str | None:
+def hive_locks_off(catalog: Catalog, table_properties: Mapping[str, str]) -> str | None:
     """The setting that turns them off. As in Java, the table's wins, and all but "true" is false."""
-    places = [(table.properties, _HIVE_LOCK_KEYS[0])]
-    places += [(table.catalog.properties, key) for key in _HIVE_LOCK_KEYS]
+    places = [(table_properties, _HIVE_LOCK_KEYS[0])]
+    places += [(catalog.properties, key) for key in _HIVE_LOCK_KEYS]
     for properties, key in places:
         if key in properties:
             value = str(properties[key])

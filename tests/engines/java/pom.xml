@@ -88,6 +88,20 @@
       </dependencies>
     </profile>
     <profile>
+      <id>expiry-old</id>
+      <dependencies>
+        <dependency><groupId>org.apache.iceberg</groupId><artifactId>iceberg-core</artifactId><version>1.9.2</version></dependency>
+        <dependency><groupId>org.apache.hadoop</groupId><artifactId>hadoop-client-api</artifactId><version>${hadoop}</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>expiry-new</id>
+      <dependencies>
+        <dependency><groupId>org.apache.iceberg</groupId><artifactId>iceberg-core</artifactId><version>${iceberg}</version></dependency>
+        <dependency><groupId>org.apache.hadoop</groupId><artifactId>hadoop-client-api</artifactId><version>${hadoop}</version></dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>hive</id>
       <dependencies>
         <dependency><groupId>org.apache.hive</groupId><artifactId>hive-standalone-metastore</artifactId><version>3.1.3</version></dependency>

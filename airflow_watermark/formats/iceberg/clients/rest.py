@@ -1,6 +1,7 @@
 """The REST catalog."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -12,12 +13,14 @@ from pyiceberg.catalog.rest.response import _handle_non_200_response
 from pyiceberg.catalog.rest.scan_planning import StorageCredential
 from pyiceberg.io import FileIO
 from pyiceberg.table import CommitTableResponse, Table
+from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import EMPTY_DICT, Properties
 from requests import HTTPError, Response, Session
 
 from airflow_watermark._decoders import json_decoder
 from airflow_watermark.exceptions import UnavailableError
 from airflow_watermark.formats.iceberg.metadata import PartlyReadTable, parse_metadata
+from airflow_watermark.formats.iceberg.outline import read_outline
 from airflow_watermark.remote.http import LimitedSession, Server
 from airflow_watermark.remote.limits import Limits
 
@@ -100,21 +103,51 @@ class TableAnswer(msgspec.Struct, rename="kebab"):
     def source(self) -> str:
         return self.metadata_location or "in the catalog's answer"
 
+    def outline(self) -> TableMetadata:
+        return read_outline(self.metadata) or parse_metadata(bytes(self.metadata), self.source)[0]
+
 
 def fetch_table(
-    catalog: rest.RestCatalog, name: str, *, etag: str | None = None, credentials: bool = False
+    catalog: Any, name: str, *, etag: str | None = None, credentials: bool = False
 ) -> TableAnswer | None:
     """None if ``etag`` is still current. Asking for storage ``credentials`` takes rights to the data."""
     url = catalog.url(rest.Endpoints.load_table, prefixed=True, **catalog._split_identifier_for_path(name))
     # None removes a header that the session has.
     headers = {"If-None-Match": etag} | ({} if credentials else {"X-Iceberg-Access-Delegation": None})
-    response = catalog._session.get(url, params={"snapshots": "all"}, headers=headers)
-    if response.status_code in (401, 419):
-        catalog._refresh_token()
-        response = catalog._session.get(url, params={"snapshots": "all"}, headers=headers)
+    response = _request(catalog, "GET", url, params={"snapshots": "all"}, headers=headers)
     if etag and response.status_code == 304:
         return None
     _raise_for_status(response, {404: exceptions.NoSuchTableError})
+    return _table_answer(response)
+
+
+def update_table(table: Table, requirements: Sequence[object], updates: Sequence[object]) -> TableAnswer:
+    """Not through pyiceberg, which fails on an answer that has anything it does not know."""
+    catalog: Any = table.catalog
+    *namespace, name = table.name()
+    path = catalog._split_identifier_for_path(table.name())
+    identifier = {"namespace": namespace, "name": name}
+    response = _request(
+        catalog,
+        "POST",
+        catalog.url(rest.Endpoints.update_table, prefixed=True, **path),
+        json={"identifier": identifier, "requirements": requirements, "updates": updates},
+        headers={"Authorization": f"Bearer {token}"} if (token := table.config.get("token")) else {},
+    )
+    unknown = dict.fromkeys((500, 502, 504), exceptions.CommitStateUnknownException)
+    _raise_for_status(response, {409: exceptions.CommitFailedException, **unknown})
+    return _table_answer(response)
+
+
+def _request(catalog: Any, method: str, url: str, **arguments: Any) -> Response:
+    response: Response = catalog._session.request(method, url, **arguments)
+    if response.status_code in (401, 419):
+        catalog._refresh_token()
+        response = catalog._session.request(method, url, **arguments)
+    return response
+
+
+def _table_answer(response: Response) -> TableAnswer:
     try:
         answer = json_decoder(TableAnswer).decode(response.content)
     except (msgspec.DecodeError, RecursionError):
