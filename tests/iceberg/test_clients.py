@@ -13,9 +13,9 @@ from pyiceberg.io.fsspec import SIGNERS
 from requests import Timeout
 
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
-from airflow_watermark.formats.iceberg.catalogs import load_metadata, load_table, open_catalog
+from airflow_watermark.formats.iceberg.catalogs import load_table, open_catalog
 from airflow_watermark.formats.iceberg.faults import translated
-from airflow_watermark.formats.iceberg.metadata import read_file
+from airflow_watermark.formats.iceberg.metadata import read_metadata_file
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from tests.support.iceberg import publish
 from tests.support.lake import Lake, at
@@ -46,7 +46,7 @@ def test_the_second_metastore_is_used_while_the_first_is_down(lake):
         pass
     with serving(Metastore(lake)) as port:
         catalog = open_catalog("hive", {"uri": f"thrift://127.0.0.1:{closed}, thrift://127.0.0.1:{port}"})
-        assert load_table(catalog, "lake.orders").metadata_location == created.metadata_location
+        assert load_table(catalog, "lake.orders").metadata.path == created.metadata_location
 
 
 def _oauth2(url):
@@ -99,7 +99,7 @@ def test_silent_object_storage_is_given_up(lake):
         options = {**lake.options, **AWS, "watermark.timeout": 1, "s3.endpoint": f"http://127.0.0.1:{port}"}
         catalog = open_catalog(lake.conn_id, options)
         with pytest.raises(OSError, match=r"(?i)timeout"):
-            read_file(catalog, "s3://bucket/metadata.json")
+            read_metadata_file(catalog._load_file_io(), "s3://bucket/metadata.json")
         assert server.hung_up.acquire(timeout=20)
 
 
@@ -121,7 +121,7 @@ def test_postgresql_is_given_up_when_locked_or_silent_and_used_again_after(postg
 
         def load():
             with translated("lake.orders", {}):
-                return load_table(catalog, "lake.orders").metadata_location
+                return load_table(catalog, "lake.orders").metadata.path
 
         with closing(psycopg2.connect(uri.replace("+psycopg2", ""))) as other:
             other.cursor().execute("LOCK TABLE iceberg_tables")
@@ -181,4 +181,3 @@ def test_a_poll_needs_no_right_to_storage_credentials(lake, rest):
     hook = IcebergWatermarkHook("rest")
     assert hook.get_watermark("lake.orders").time == at("10:00")
     assert hook.get_status("lake.later").state == "missing"
-    assert load_metadata(hook.get_conn(), "lake.orders").properties == lake.load().properties

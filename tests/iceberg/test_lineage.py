@@ -137,7 +137,7 @@ def test_a_stored_field_id_follows_a_rename_whose_old_schema_has_expired(lake):
     table = lake.create()
     table.update_schema().rename_column("ts", "changed_at").commit()
     metadata = table.metadata.model_copy(update={"schemas": [table.schema()]})
-    log = IcebergLog.of(Table(("t",), metadata, "", None, None))
+    log = IcebergLog.of(Table(("t",), metadata, "", None, lake.catalog))
     assert find_columns(log, Settings(event_time_column="ts"), {"ts": 2}).time.field.path == ("changed_at",)
 
 

@@ -8,12 +8,8 @@ from urllib.parse import urlsplit
 
 import pytest
 from moto import mock_aws
-from pyiceberg.exceptions import ValidationError
-from pyiceberg.table.update import SetPropertiesUpdate
-from pyiceberg.types import LongType
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
-from airflow_watermark.formats.iceberg.catalogs import load_table
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from tests.support.iceberg import ORDERS, publish
 from tests.support.lake import at
@@ -32,13 +28,28 @@ def point_to(lake, path):
         connection.exec_driver_sql("UPDATE iceberg_tables SET metadata_location = ?", (path.as_uri(),))
 
 
-def add_columns(lake, version=3):
+def add_oddities(lake, version=3):
+    """All that pyiceberg would refuse, drop or rewrite. Returns the metadata."""
     fields = json.loads(current_file(lake).read_text())
-    fields |= {"format-version": version, "next-row-id": 0, "last-column-id": 90}
+    head = fields["snapshots"][-1]
+    fields |= {"format-version": version, "next-row-id": 0, "last-column-id": 90, "from-the-future": [1, {}]}
     fields["schemas"][0]["fields"] += [
         {"id": 50 + n, "name": f"c{n}", "type": kind, "required": n == 0} for n, kind in enumerate(TYPES)
     ]
+    fields["schemas"][0]["fields"][0] |= {"write-default": "no number", "collation": "é"}
+    zorder = {"source-ids": [1, 3], "transform": "zorder[2]"}
+    fields["partition-specs"].append({"spec-id": 1, "fields": [{**zorder, "field-id": 1000, "name": "z"}]})
+    fields["sort-orders"].append({"order-id": 1, "fields": [{**zorder, "direction": "inward"}]})
+    blob = {"type": "presto-sum-data-size-bytes-v1", "snapshot-id": head["snapshot-id"], "fields": [3]}
+    fields["statistics"] = [{"snapshot-id": head["snapshot-id"], "blob-metadata": [blob]}]
+    fields["encryption-keys"] = [{"key-id": "a", "encrypted-key-metadata": "AA=="}]
+    fields["properties"] |= {"a-number": 1, "a-boolean": True}
+    fields["refs"]["theirs"] = {"snapshot-id": head["snapshot-id"], "type": "tag", "owner": "audit"}
+    head["summary"] |= {"added-records": 1, "engine": None}
+    head["key-id"] = "a"
+    fields["snapshots"].append({"snapshot-id": 7, "timestamp-ms": 7, "summary": {"operation": "vacuum"}})
     current_file(lake).write_text(json.dumps(fields))
+    return fields
 
 
 def compress(lake, suffix):
@@ -79,39 +90,65 @@ def connect(lake, monkeypatch, request):
 
 
 @pytest.mark.parametrize("kind", ["sql", "rest", "glue", "hive"])
-def test_a_table_with_types_that_pyiceberg_lacks_is_read_and_its_schema_never_written(lake, connect, kind):
-    add_columns(lake)
-    before, hook = current_file(lake).read_bytes(), connect(kind)
-    table = load_table(hook.get_conn(), ORDERS)
-    assert [str(field.field_type) for field in table.schema().fields[3:]] == [
-        *["unknown"] * 4,
-        "list<unknown>",
-    ]
-    assert len(table.current_snapshot().manifests(table.io)) == 1
+def test_what_we_do_not_need_in_the_metadata_stops_no_read(lake, connect, kind):
+    lake.append("09:20", "11:20")
+    add_oddities(lake)
+    hook = connect(kind)
     assert hook.get_watermark(ORDERS).time == at("10:00")
-    with pytest.raises(ConfigurationError, match=r"type geography.*Nothing was written"):
-        table.update_schema().add_column("more", LongType()).commit()
-    assert current_file(lake).read_bytes() == before
+    assert hook.get_late_data(ORDERS).late_rows == 1
 
 
-@pytest.mark.parametrize("suffix", [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"])
-def test_a_commit_straight_to_the_catalog_cannot_lose_such_a_type_either(lake, connect, suffix):
-    add_columns(lake, version=2)  # pyiceberg refuses to write version 3 in any case.
-    if "gz" in suffix:
-        compress(lake, suffix)
-    before, catalog = current_file(lake), connect("sql").get_conn()
-    with pytest.raises((ConfigurationError, ValidationError)):
-        catalog.commit_table(load_table(catalog, ORDERS), (), (SetPropertiesUpdate(updates={"a": "b"}),))
-    assert current_file(lake) == before
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("kind", ["sql", "glue"])
+def test_our_commit_changes_only_our_keys(lake, connect, kind, version):
+    def theirs(fields):
+        properties = {k: v for k, v in fields["properties"].items() if not k.startswith("watermark.")}
+        return {**fields, "properties": properties, "last-updated-ms": 0, "metadata-log": 0}
 
+    lake.append("11:20")
+    before, path = add_oddities(lake, version), current_file(lake)
+    assert connect(kind).publish_watermark(ORDERS).watermark.time == at("11:00")
 
-def test_a_rest_commit_to_such_a_table_sends_only_its_updates(lake, connect, rest):
-    add_columns(lake)
-    table = load_table(connect("rest").get_conn(), ORDERS)
-    table.transaction().set_properties(a="b").commit_transaction()
-    assert [commit["updates"] for commit in rest.commits] == [
-        [{"action": "set-properties", "updates": {"a": "b"}}]
+    after = json.loads(max(path.parent.glob("*.metadata.json")).read_text())
+    assert theirs(after) == theirs(before)
+    assert after["metadata-log"] == [
+        *before["metadata-log"],
+        {"metadata-file": path.as_uri(), "timestamp-ms": before["last-updated-ms"]},
     ]
+
+
+def test_a_format_1_file_with_only_its_required_fields_takes_a_tag(lake, hook):
+    lake.create(properties={"format-version": "1"}, tag_retention="1d")
+    head = lake.append("10:20")
+    fields = json.loads(current_file(lake).read_text())
+    for key in ("refs", "schemas", "current-schema-id", "partition-specs", "snapshot-log", "metadata-log"):
+        del fields[key]
+    current_file(lake).write_text(json.dumps(fields))
+    assert hook.publish_watermark(ORDERS).advanced
+    refs = json.loads(current_file(lake).read_text())["refs"]
+    assert {name: ref["snapshot-id"] for name, ref in refs.items()} == dict.fromkeys(
+        ["main", "watermark-20260301T1000Z"], head
+    )
+
+
+def test_an_encrypted_table_is_not_written_to(lake, connect):
+    lake.set(properties={"encryption.key-id": "a"})
+    with pytest.raises(ConfigurationError, match=r"encrypted.*store=ledger"):
+        connect("sql").reset_watermark(ORDERS, None)
+
+
+@pytest.mark.parametrize("kind", ["sql", "rest"])
+def test_deeply_nested_json_is_a_lasting_error_that_says_so(lake, connect, kind, monkeypatch):
+    hook, path = connect(kind), current_file(lake)
+    path.write_text(path.read_text().replace("{", '{"deep": "@",', 1))
+    dumps, deep = json.dumps, "[" * 100_000 + "]" * 100_000
+    if kind == "rest":
+        monkeypatch.setattr(json, "dumps", lambda *args, **kw: dumps(*args, **kw).replace('"@"', deep))
+    else:
+        path.write_text(path.read_text().replace('"@"', deep))
+    for read in (hook.get_status, hook.publish_watermark):
+        with pytest.raises(MalformedStateError, match="nested too deeply"):
+            read(ORDERS)
 
 
 @pytest.mark.parametrize("kind", ["sql", "glue", "hive"])
@@ -121,7 +158,6 @@ def test_compressed_metadata_is_read_under_either_name(lake, connect, kind, suff
     compress(lake, suffix)
     hook = connect(kind)
     assert hook.get_watermark(ORDERS).time == at("10:00")
-    assert len(hook.get_conn().load_table(ORDERS).snapshots()) == 2
     if kind != "hive":  # This Metastore only reads.
         hook.publish_watermark(ORDERS)
         assert hook.get_watermark(ORDERS).time == at("11:00")
@@ -136,16 +172,17 @@ def test_a_damaged_metadata_file_is_named(lake, connect, suffix, damage):
         compress(lake, suffix)
     path, hook = current_file(lake), connect("sql")
     path.write_bytes(damage(path.read_bytes()))
-    for read in (hook.get_status, lambda name: load_table(hook.get_conn(), name)):
+    for read in (hook.get_status, hook.publish_watermark):
         with pytest.raises(MalformedStateError, match=f"{path.name} is damaged"):
             read(ORDERS)
 
 
+@pytest.mark.usefixtures("quick_retries")
 def test_a_lost_metadata_file_and_a_newer_format_are_named(lake, connect):
-    path, catalog = current_file(lake), connect("sql").get_conn()
-    add_columns(lake, version=4)
+    path, hook = current_file(lake), connect("sql")
+    add_oddities(lake, version=4)
     with pytest.raises(ConfigurationError, match=f"{path.name} has format version 4"):
-        load_table(catalog, ORDERS)
+        hook.get_status(ORDERS)
     path.unlink()
     with pytest.raises(UnavailableError, match=f"{path.name}, which does not exist"):
-        load_table(catalog, ORDERS)
+        hook.get_status(ORDERS)

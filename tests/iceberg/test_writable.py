@@ -11,6 +11,7 @@ from pyiceberg.table import StaticTable
 from pyiceberg.table.update import SetPropertiesUpdate
 
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.formats.iceberg.catalogs import from_pyiceberg, load_table
 from airflow_watermark.formats.iceberg.writable import check_writable
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.ledger.memory import MemoryLedger
@@ -99,7 +100,7 @@ def test_any_other_unfit_catalog_gets_one_attempt(orders, stand_in, kind, cause,
 
 def test_an_ordinary_rest_catalog_is_written_to_but_not_by_the_check(orders, lake, stand_in):
     catalog = stand_in(rest.StandIn)
-    check_writable(catalog.open().load_table(ORDERS))
+    check_writable(load_table(catalog.open(), ORDERS))
     assert catalog.commits == []
     assert IcebergWatermarkHook("stand_in").publish_watermark(ORDERS).advanced
     assert stored(lake) == at("10:00")
@@ -122,14 +123,14 @@ def test_a_read_only_warehouse_says_to_use_the_ledger(orders, hook, monkeypatch)
 
 def test_a_catalog_of_unknown_kind_is_not_trusted_to_commit_atomically(orders, lake):
     with pytest.raises(ConfigurationError, match=r"NoopCatalog is not known.*atomic"):
-        check_writable(StaticTable.from_metadata(lake.load().metadata_location))
+        check_writable(from_pyiceberg(StaticTable.from_metadata(lake.load().metadata_location)))
 
 
 def test_s3_tables_is_known_by_its_location_through_any_catalog(orders, lake):
     table = lake.load()
     table.metadata = table.metadata.model_copy(update={"location": "s3://63a8e430-6e0b-46f5-k833--table-s3"})
     with pytest.raises(ConfigurationError, match="S3 Tables"):
-        check_writable(table)
+        check_writable(from_pyiceberg(table))
 
 
 @pytest.fixture

@@ -77,8 +77,7 @@ def test_a_table_whose_publish_failed_is_looked_at_again(run, hook, monkeypatch)
 
     with monkeypatch.context() as patch, pytest.raises(WatermarkError):
         patch.setattr(retry, "ATTEMPTS", 1)
-        patch.setattr(catalogs, "load_table", down)
-        patch.setattr(catalogs, "read_file", down)
+        patch.setattr(catalogs, "load_if_changed", down)
         run("16:05")
     assert run("16:10") == {A, B}
 

@@ -239,9 +239,7 @@ def test_a_read_that_hangs_until_the_execution_timeout_fails_rather_than_skips(l
     def interrupted(*_):
         raise AirflowTaskTimeout("Timeout")
 
-    monkeypatch.setattr(
-        "airflow_watermark.formats.iceberg.catalogs.MetadataWatcher.load_if_changed", interrupted
-    )
+    monkeypatch.setattr("airflow_watermark.formats.iceberg.catalogs.load_if_changed", interrupted)
     with pytest.raises(UnavailableError, match="fails rather than skips"):
         iceberg(soft_fail=True).execute(context())
 

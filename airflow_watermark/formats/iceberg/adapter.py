@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
-from functools import partial
 from typing import Any
 
 from pyiceberg import catalog as iceberg
@@ -37,15 +36,15 @@ class IcebergCatalog(Catalog):
         self.client = client
 
     def load(self, ref: IcebergTable) -> Log:
-        return IcebergLog.of(catalogs.load_table(self.client, ref.table))
+        return IcebergLog(catalogs.load_table(self.client, ref.table))
 
     def watch(self, ref: IcebergTable) -> Callable[[], Log]:
-        watcher, log = catalogs.MetadataWatcher(self.client, ref.table), None
+        last, log = None, None
 
         def poll() -> Log:
-            nonlocal log
-            if (metadata := watcher.load_if_changed()) is not None:
-                log = IcebergLog(metadata, partial(catalogs.load_table, self.client, ref.table))
+            nonlocal last, log
+            if changed := catalogs.load_if_changed(self.client, ref.table, last):
+                last, log = changed, IcebergLog(changed)
             assert log is not None
             return log
 

@@ -3,21 +3,20 @@
 import pkgutil
 import threading
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from pyiceberg.catalog import Catalog, infer_catalog_type, load_catalog
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import NoSuchNamespaceError
+from pyiceberg.io import FileIO
 from pyiceberg.table import Table
-from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.utils.config import Config, merge_config
 
-from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.formats.iceberg.clients.rest import fetch_table, load_tolerantly
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+from airflow_watermark.formats.iceberg.clients.rest import fetch_table
 from airflow_watermark.formats.iceberg.faults import translated
-from airflow_watermark.formats.iceberg.metadata import UNPARSABLE, load_from_file, parse_metadata, read_file
-from airflow_watermark.formats.iceberg.outline import read_outline
+from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable, read_metadata_file
 from airflow_watermark.remote.limits import Limits
 
 _CLIENTS = {
@@ -71,8 +70,6 @@ def _open(name: str, given: Mapping[str, Any]) -> Catalog:
         catalog: Catalog = pkgutil.resolve_name(f"{__package__}.clients.{_CLIENTS[kind]}")(name, **options)
     else:
         catalog = _one_call_at_a_time(load_catalog(name, **options))
-    # With only the snapshots that refs name, lineage and evidence would be wrong.
-    catalog.properties["snapshot-loading-mode"] = "all"
     catalog.properties.setdefault("s3.connect-timeout", str(limits.connect))
     catalog.properties.setdefault("s3.request-timeout", str(limits.read))
     return catalog
@@ -91,77 +88,75 @@ def _one_call_at_a_time(catalog: Catalog) -> Catalog:
     return catalog
 
 
-def load_table(catalog: Catalog, name: str) -> Table:
-    """Also loads a table with column types that pyiceberg lacks, and names a file that is damaged."""
+def load_table(catalog: Catalog, name: str) -> LoadedTable:
+    table = load_if_changed(catalog, name, None, credentials=True)
+    assert table is not None
+    table.io()  # Now, before several threads ask for it.
+    return table
+
+
+def load_if_changed(
+    catalog: Catalog, name: str, last: LoadedTable | None, *, credentials: bool = False
+) -> LoadedTable | None:
+    """Asks the catalog once. Asking a REST catalog for storage ``credentials`` takes rights to the data."""
+    if isinstance(catalog, RestCatalog):
+        answer = fetch_table(catalog, name, etag=last.etag if last else None, credentials=credentials)
+        if answer is None or (last and answer.metadata_location == last.metadata.path):
+            return None
+        metadata, config = answer.parsed(), answer.config or {}
+        io = answer.file_io(catalog, metadata) if credentials else lambda: load_table(catalog, name).io()
+        return LoadedTable(catalog, name, metadata, cache(io), config.get("token"), answer.etag)
+    if (path := metadata_location(catalog, name)) is None:
+        return from_pyiceberg(catalog.load_table(name))  # This also raises the catalog's own errors.
+    if last and path == last.metadata.path:
+        return None
+    metadata = IcebergMetadata(read_current_file(catalog._load_file_io(location=path), path), path)
+    return LoadedTable(
+        catalog, name, metadata, cache(partial(catalog._load_file_io, metadata.properties, path))
+    )
+
+
+def from_pyiceberg(table: Table, without: set[str] | None = None) -> LoadedTable:
+    data = table.metadata.model_dump_json(exclude=without).encode()
+    metadata = IcebergMetadata(data, table.metadata_location)
+    return LoadedTable(table.catalog, ".".join(table.name()), metadata, lambda: table.io)
+
+
+def read_current_file(io: FileIO, path: str) -> bytes:
     try:
-        return catalog.load_table(name)
-    except (*UNPARSABLE, FileNotFoundError):
-        if isinstance(catalog, RestCatalog):
-            return load_tolerantly(catalog, name)
-        if (location := metadata_location(catalog, name)) is None:
-            raise
-    return load_from_file(catalog, name, location)
+        return read_metadata_file(io, path)
+    except FileNotFoundError:
+        # A writer may have committed and cleaned up since the catalog answered.
+        raise UnavailableError(
+            f"the catalog points to the metadata file {path}, which does not exist. If this lasts, restore "
+            "the file from a backup."
+        ) from None
 
 
-def load_metadata(catalog: Catalog, name: str) -> TableMetadata:
-    """For callers that open no manifest or data file, and so need no right to storage credentials."""
-    if isinstance(catalog, RestCatalog) and (answer := fetch_table(catalog, name)):
-        return parse_metadata(bytes(answer.metadata), answer.source)[0]
-    return load_table(catalog, name).metadata
-
-
-class MetadataWatcher:
-    """Asks the catalog once per call, and parses metadata only when it is not what was seen last."""
-
-    def __init__(self, catalog: Catalog, name: str) -> None:
-        self.catalog = catalog
-        self._name = name
-        self._location: str | None = None
-        self._etag: str | None = None
-
-    def load_if_changed(self) -> TableMetadata | None:
-        """Possibly only an outline of the metadata."""
-        if isinstance(self.catalog, RestCatalog):
-            return self._from_rest(self.catalog)
-        location = metadata_location(self.catalog, self._name)
-        if location is not None and location == self._location:
-            return None
-        self._location = None
-        if location is None or (outline := read_outline(read_file(self.catalog, location))) is None:
-            # The ordinary way, which also raises the catalog's own errors.
-            return load_table(self.catalog, self._name).metadata
-        self._location = location
-        return outline
-
-    def _from_rest(self, catalog: RestCatalog) -> TableMetadata | None:
-        answer = fetch_table(catalog, self._name, etag=self._etag)
-        if answer is None or (self._location and answer.metadata_location == self._location):
-            return None
-        metadata = answer.outline()
-        self._location, self._etag = answer.metadata_location, answer.etag
-        return metadata
+def is_kind(catalog: Catalog, class_name: str) -> bool:
+    """By name, because importing most catalog classes needs their extra."""
+    return any(kind.__name__ == class_name for kind in type(catalog).__mro__)
 
 
 def metadata_location(catalog: Any, name: str) -> str | None:
     """None if there is no such Iceberg table, or this kind of catalog cannot be asked."""
-    # By name, because importing these classes needs their extras.
-    kinds = {kind.__name__ for kind in type(catalog).__mro__}
     namespace, _, table = name.rpartition(".")
-    if "SqlCatalog" in kinds:
-        from sqlalchemy import text
+    if is_kind(catalog, "SqlCatalog"):
+        from pyiceberg.catalog.sql import IcebergTables
+        from sqlalchemy import select
 
-        query = text(
-            "SELECT metadata_location FROM iceberg_tables "
-            "WHERE catalog_name = :catalog AND table_namespace = :namespace AND table_name = :name"
-        )
+        row = {"catalog_name": catalog.name, "table_namespace": namespace, "table_name": table}
+        query = select(IcebergTables.metadata_location).filter_by(**row)
+        if (no_view := catalog._iceberg_type_filter()) is not None:
+            query = query.where(no_view)
         with catalog.engine.connect() as connection:
-            found = connection.scalar(query, {"catalog": catalog.name, "namespace": namespace, "name": table})
+            found = connection.scalar(query)
         return str(found) if found else None
     if "." in namespace:
         return None
-    if "GlueCatalog" in kinds:
+    if is_kind(catalog, "GlueCatalog"):
         parameters = catalog._get_glue_table(namespace, table).get("Parameters") or {}
-    elif "HiveCatalog" in kinds:
+    elif is_kind(catalog, "HiveCatalog"):
         with catalog._client as client:
             parameters = catalog._get_hive_table(client, namespace, table).parameters or {}
     else:

@@ -12,6 +12,7 @@ from sqlalchemy.exc import ArgumentError, OperationalError
 from airflow_watermark.core.model.redaction import describe_error
 from airflow_watermark.exceptions import (
     ConfigurationError,
+    MalformedStateError,
     TableNotFoundError,
     UnavailableError,
     WatermarkError,
@@ -101,6 +102,8 @@ def _classify(name: str, error: Exception, detail: str, opening: bool) -> Waterm
         return ConfigurationError(
             f"{name}: the catalog or table cannot be used ({detail}). Check the connection and the name."
         )
+    if isinstance(error, RecursionError):
+        return MalformedStateError(f"{name}: its metadata has JSON that is nested too deeply to be read.")
     if fault := _metadata_fault(error):
         return ConfigurationError(f"{name}: pyiceberg cannot read the table's metadata: {fault}.")
     if isinstance(error, iceberg.ValidationError | NotImplementedError | ValueError):

@@ -1,63 +1,59 @@
 """An Iceberg table's columns: their types, their bounds in a manifest, and where they are in a file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
-from pyiceberg import types
 from pyiceberg.io.pyarrow import schema_to_pyarrow
-from pyiceberg.schema import Schema
-from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.name_mapping import MappedField
-from pyiceberg.transforms import IdentityTransform
+from pyiceberg.table.name_mapping import MappedField, parse_mapping_from_json
+from pyiceberg.types import NestedField
 
 from airflow_watermark.engine.ports import Bounds, Field, FieldType
 from airflow_watermark.formats.files import Path, Wanted
-from airflow_watermark.formats.iceberg.manifests import Listed
+from airflow_watermark.formats.iceberg.manifests import ManifestEntry
+from airflow_watermark.formats.iceberg.metadata import IcebergMetadata
 
-_TYPES: dict[type, tuple[FieldType, str]] = {
-    types.TimestampType: (FieldType.TIMESTAMP, "us"),
-    types.TimestamptzType: (FieldType.INSTANT, "us"),
-    types.TimestampNanoType: (FieldType.TIMESTAMP, "ns"),
-    types.TimestamptzNanoType: (FieldType.INSTANT, "ns"),
-    types.DateType: (FieldType.DATE, "us"),
-    types.IntegerType: (FieldType.INTEGER, "us"),
-    types.LongType: (FieldType.INTEGER, "us"),
-    types.StringType: (FieldType.TEXT, "us"),
+_Json = Mapping[str, Any]
+
+_TYPES = {
+    "timestamp": (FieldType.TIMESTAMP, "us"),
+    "timestamptz": (FieldType.INSTANT, "us"),
+    "timestamp_ns": (FieldType.TIMESTAMP, "ns"),
+    "timestamptz_ns": (FieldType.INSTANT, "ns"),
+    "date": (FieldType.DATE, "us"),
+    "int": (FieldType.INTEGER, "us"),
+    "long": (FieldType.INTEGER, "us"),
+    "string": (FieldType.TEXT, "us"),
 }
 
 
-def fields_of(struct: types.StructType, above: Path = ()) -> Iterator[Field]:
-    for field in struct.fields:
-        kind, unit = _TYPES.get(type(field.field_type), (FieldType.OTHER, "us"))
-        yield Field(field.field_id, (*above, field.name), kind, str(field.field_type), unit)
-        if isinstance(field.field_type, types.StructType):
-            yield from fields_of(field.field_type, (*above, field.name))
+def fields_of(schema: _Json) -> Iterator[Field]:
+    for path, column in _columns(schema):
+        name = column["type"] if isinstance(column["type"], str) else column["type"]["type"]
+        kind, unit = _TYPES.get(name.lower(), (FieldType.OTHER, "us"))
+        yield Field(column["id"], path, kind, name, unit)
 
 
-def field_id_in(schema: Schema, name: str) -> int | None:
-    for case_sensitive in (True, False):
-        try:
-            return schema.find_field(name, case_sensitive).field_id
-        except ValueError:
-            continue
-    return None
+def field_id_in(schema: _Json, name: str) -> int | None:
+    ids: dict[str, int] = {".".join(path): column["id"] for path, column in _columns(schema)}
+    return ids.get(name, {known.lower(): field_id for known, field_id in ids.items()}.get(name.lower()))
 
 
-def ids_once_named(metadata: TableMetadata, name: str, pinned: int | None) -> list[int]:
+def ids_once_named(metadata: IcebergMetadata, name: str, pinned: int | None) -> list[int]:
     # Older schemas follow a rename made before the first publish.
-    schemas = [metadata.schema(), *sorted(metadata.schemas, key=lambda schema: -schema.schema_id)]
+    by_id = metadata.schemas
+    schemas = [metadata.schema, *(by_id[schema_id] for schema_id in sorted(by_id, reverse=True))]
     named = [found for schema in schemas if (found := field_id_in(schema, name)) is not None]
     # Properties copied from another table bring its field ids. Only an expired schema can excuse a stranger.
-    expired = max(schema.schema_id for schema in schemas) >= len(metadata.schemas)
+    expired = max(by_id) >= len(by_id)
     return [pinned, *named] if pinned is not None and (expired or pinned in named) else named
 
 
-def bounds_of(metadata: TableMetadata, listed: Listed, field: Field) -> Bounds:
-    for value in _partition_value(metadata, listed, field):
-        return Bounds(nulls=listed.file["record_count"]) if value is None else Bounds(value, value, 0)
+def bounds_of(metadata: IcebergMetadata, entry: ManifestEntry, field: Field) -> Bounds:
+    for value in _partition_value(metadata, entry, field):
+        return Bounds(nulls=entry.rows) if value is None else Bounds(value, value, 0)
     low, high, nulls = (
-        next((pair["value"] for pair in listed.file.get(key) or () if pair["key"] == field.id), None)
+        next((pair["value"] for pair in entry.file.get(key) or () if pair["key"] == field.id), None)
         for key in ("lower_bounds", "upper_bounds", "null_value_counts")
     )
     if low is None or high is None:
@@ -74,22 +70,33 @@ def bounds_of(metadata: TableMetadata, listed: Listed, field: Field) -> Bounds:
     )
 
 
-def wanted(metadata: TableMetadata, listed: Listed, field: Field) -> Wanted:
+def wanted(metadata: IcebergMetadata, entry: ManifestEntry, field: Field) -> Wanted:
     """A column that the file lacks has its partition's value, or else its default, as for any reader."""
-    column, mapping = metadata.schema().find_field(field.id), metadata.name_mapping()
-    absent = next(iter(_partition_value(metadata, listed, field)), column.initial_default)
+    [found] = (column for _, column in _columns(metadata.schema) if column["id"] == field.id)
+    column = NestedField(**{**found, "type": field.type_name.lower()})
+    absent = next(iter(_partition_value(metadata, entry, field)), column.initial_default)
+    mapping = metadata.properties.get("schema.name-mapping.default")
     # A mapping that is out of date does not make the column absent.
-    names = [*_mapped_names(mapping.root, field.id), field.path] if mapping else []
+    names = [*_mapped_names(parse_mapping_from_json(mapping).root, field.id), field.path] if mapping else []
     return Wanted(field.id, names, pa.scalar(absent, schema_to_pyarrow(column.field_type)))
 
 
-def _partition_value(metadata: TableMetadata, listed: Listed, field: Field) -> list[Any]:
+def _columns(struct: _Json, above: Path = ()) -> Iterator[tuple[Path, _Json]]:
+    """Those that lie in no list or map."""
+    for column in struct["fields"]:
+        yield (path := (*above, column["name"])), column
+        if not isinstance(kind := column["type"], str) and kind["type"] == "struct":
+            yield from _columns(kind, path)
+
+
+def _partition_value(metadata: IcebergMetadata, entry: ManifestEntry, field: Field) -> list[Any]:
     """The column's one value in this file, in a list; empty unless the file is partitioned by it."""
-    spec = next((spec for spec in metadata.partition_specs if spec.spec_id == listed.manifest.spec_id), None)
+    parts = metadata.partition_fields(entry.manifest.spec_id)
     return [
         value
-        for part, value in zip(spec.fields if spec else (), listed.file["partition"].values(), strict=False)
-        if part.source_id == field.id and isinstance(part.transform, IdentityTransform)
+        for part, value in zip(parts, entry.file["partition"].values(), strict=False)
+        if part.get("transform") == "identity"
+        and part.get("source-ids", [part.get("source-id")]) == [field.id]
     ][:1]
 
 

@@ -4,6 +4,7 @@ The next file is the last one with our keys changed, and the rest copied as text
 drop or rewrite what it does not know. The pointer is then moved, if it still is where it was.
 """
 
+import codecs
 import logging
 import uuid
 from collections.abc import Callable
@@ -14,8 +15,6 @@ import msgspec
 from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import CommitFailedException
-from pyiceberg.table import Table
-from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.utils.properties import property_as_bool, property_as_int
 
 from airflow_watermark._clock import now_millis
@@ -24,11 +23,10 @@ from airflow_watermark.core.model.times import DAY, MINUTE, show_duration, show_
 from airflow_watermark.engine.homes import not_writable
 from airflow_watermark.engine.ports import Change, Conflict
 from airflow_watermark.formats.iceberg import refs
-from airflow_watermark.formats.iceberg.catalogs import metadata_location
-from airflow_watermark.formats.iceberg.manifests import Manifests
-from airflow_watermark.formats.iceberg.metadata import parse_metadata, read_file
-from airflow_watermark.formats.iceberg.outline import read_outline
-from airflow_watermark.formats.iceberg.writable import hive_locks_off, is_kind
+from airflow_watermark.formats.iceberg.catalogs import is_kind, metadata_location, read_current_file
+from airflow_watermark.formats.iceberg.manifests import ManifestReader
+from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable
+from airflow_watermark.formats.iceberg.writable import hive_locks_off
 
 log = logging.getLogger(__name__)
 
@@ -41,25 +39,25 @@ class _OfSnapshot(msgspec.Struct, rename="kebab"):
     snapshot_id: int
 
 
-def commit_file(table: Table, change: Change, check: Callable[[TableMetadata], None]) -> None:
+def commit_file(table: LoadedTable, change: Change, check: Callable[[IcebergMetadata], None]) -> None:
     """``check`` is given the table as the commit will find it."""
     catalog: Any = table.catalog
-    database, _, name = ".".join(table.name()).rpartition(".")
+    database, _, name = table.name.rpartition(".")
     obsolete: list[str] = []
 
     def write(parameters: _Parameters) -> _Parameters | None:
         """Only the properties that change are copied to the catalog, so what others put there stays."""
         location = parameters["metadata_location"]
-        data = read_file(catalog, location)
-        check(current := read_outline(data) or parse_metadata(data, location)[0])
-        if hive_locks_off(catalog, current.properties) != hive_locks_off(catalog, table.properties):
+        data = read_current_file(table.io(), location)
+        check(current := IcebergMetadata(data, location))
+        if hive_locks_off(catalog, current.properties) != hive_locks_off(catalog, table.metadata.properties):
             raise Conflict("its Hive locks were turned off")
         if not (change.properties or change.drop_properties or refs.ref_changes(current, change)):
             return None
-        content, dropped_files = _next_file(data, location, current, change, Manifests(lambda: table))
+        content, dropped_files = _next_file(data, current, change, ManifestReader(table.io))
         if property_as_bool(current.properties, "write.metadata.delete-after-commit.enabled", False):
             obsolete.extend(dropped_files)
-        with table.io.new_output(path := _next_location(current, location)).create() as stream:
+        with table.io().new_output(path := _next_location(current)).create() as stream:
             stream.write(content)
         pointers = {"metadata_location": path, "previous_metadata_location": location}
         return change.applied_to(parameters) | pointers
@@ -76,24 +74,25 @@ def commit_file(table: Table, change: Change, check: Callable[[TableMetadata], N
     for path in obsolete:
         try:
             with suppress(FileNotFoundError):  # Another writer deleted it first.
-                table.io.delete(path)
+                table.io().delete(path)
         except Exception as error:
             log.warning("Could not delete the old metadata file %s: %s", path, type(error).__name__)
 
 
 def _next_file(
-    data: bytes, location: str, current: TableMetadata, change: Change, manifests: Manifests
+    data: bytes, current: IcebergMetadata, change: Change, manifests: ManifestReader
 ) -> tuple[bytes, list[str]]:
     """Also returns the metadata files that its log no longer lists."""
-    fields = json_decoder(dict[str, msgspec.Raw]).decode(data)
+    fields = json_decoder(dict[str, msgspec.Raw]).decode(data.removeprefix(codecs.BOM_UTF8))
 
     def read(key: str, shape: Any = Any) -> Any:
         return json_decoder(shape | None).decode(fields.get(key, b"null"))
 
     edits: dict[str, object] = {"properties": change.applied_to(read("properties") or {})}
     if changes := refs.ref_changes(current, change):
-        main = {"snapshot-id": current.current_snapshot_id, "type": "branch"}  # Format 1 need not list it.
-        before = read("refs", dict[str, msgspec.Raw]) or {"main": main}
+        # Format 1 need not list main.
+        main = {"main": {"snapshot-id": current.head.snapshot_id, "type": "branch"}} if current.head else {}
+        before = read("refs", dict[str, msgspec.Raw]) or main
         edits["refs"] = {k: v for k, v in before.items() if k not in changes.removed} | changes.added
     if stranded := refs.stranded_snapshots(current, manifests, changes):
         for key in fields.keys() & _BY_SNAPSHOT:
@@ -102,18 +101,16 @@ def _next_file(
 
     # Java refuses a table whose dates go back by over a minute. Our own clock would cause that at once
     # if it were behind, and at the writer's next commit if it were ahead.
-    updated, history = read("last-updated-ms"), read("metadata-log") or []
-    last_entries = [*history[-1:], *(read("snapshot-log") or [])[-1:]]
-    edits["last-updated-ms"] = max([updated, *(entry["timestamp-ms"] for entry in last_entries)]) + 1
-    history.append({"timestamp-ms": updated, "metadata-file": location})
+    edits["last-updated-ms"], history = current.latest_date + 1, read("metadata-log") or []
+    history.append({"timestamp-ms": current.last_updated_ms, "metadata-file": current.path})
     kept = max(1, property_as_int(current.properties, "write.metadata.previous-versions-max", 100) or 0)
     edits["metadata-log"] = history[-kept:]
     return msgspec.json.encode({**fields, **edits}), [entry["metadata-file"] for entry in history[:-kept]]
 
 
-def _next_location(current: TableMetadata, location: str) -> str:
+def _next_location(current: IcebergMetadata) -> str:
     folder = current.properties.get("write.metadata.path") or f"{current.location.rstrip('/')}/metadata"
-    version = MetastoreCatalog._parse_metadata_version(location) + 1
+    version = MetastoreCatalog._parse_metadata_version(current.path) + 1
     return f"{folder.rstrip('/')}/{version:05d}-{uuid.uuid4()}.metadata.json"
 
 
@@ -156,32 +153,22 @@ def _commit_to_glue(
             raise
 
 
-def clock_dispute(table: Table, now: int) -> str | None:
+def clock_dispute(table: LoadedTable, now: int) -> str | None:
     """A REST server dates commits itself. One dated over a day ahead is misdated, and is not waited for."""
-    if isinstance(table.catalog, RestCatalog) or not MINUTE < _last_update(table.metadata) - now <= DAY:
+    if isinstance(table.catalog, RestCatalog) or not MINUTE < table.metadata.latest_date - now <= DAY:
         return None
     return f"{_clocks(table, now)}, and Java allows 1 min; correct the wrong one"
 
 
-def _clocks(table: Table, now: int) -> str:
-    updated = _last_update(table.metadata)
+def _clocks(table: LoadedTable, now: int) -> str:
+    updated = table.metadata.latest_date
     return (
         f"this machine's clock ({show_time(now)}) is {show_duration(updated - now)} behind the clock of the "
         f"table's last writer ({show_time(updated)})"
     )
 
 
-def _warn_if_clock_behind(table: Table) -> None:
-    if _last_update(table.metadata) - (now := now_millis()) > MINUTE:
-        name = ".".join(table.name())
-        log.warning(
-            "%s: %s. Our commit is dated by the writer's. Correct the wrong one.", name, _clocks(table, now)
-        )
-
-
-def _last_update(metadata: TableMetadata) -> int:
-    """The latest of the times that Java compares with the date of the next metadata file."""
-    times = [
-        entries[-1].timestamp_ms for entries in (metadata.snapshot_log, metadata.metadata_log) if entries
-    ]
-    return max([metadata.last_updated_ms, *times])
+def _warn_if_clock_behind(table: LoadedTable) -> None:
+    if table.metadata.latest_date - (now := now_millis()) > MINUTE:
+        clocks = _clocks(table, now)
+        log.warning("%s: %s. Our commit is dated by the writer's. Correct the wrong one.", table.name, clocks)

@@ -5,33 +5,25 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import islice, pairwise
 
-import msgspec
-from pyiceberg.serializers import Compressor
-from pyiceberg.table import Table
-from pyiceberg.table.snapshots import Operation, Snapshot
-
-from airflow_watermark._decoders import json_decoder
 from airflow_watermark.core.model.commits import Kind
 from airflow_watermark.engine.ports import Bounds
-from airflow_watermark.formats.iceberg.lineage import Lineage, figure, summary_of
-from airflow_watermark.formats.iceberg.manifests import ADDED, Listed, Manifests
+from airflow_watermark.exceptions import WatermarkError
+from airflow_watermark.formats.iceberg.lineage import Lineage
+from airflow_watermark.formats.iceberg.manifests import ADDED, ManifestEntry, ManifestReader
+from airflow_watermark.formats.iceberg.metadata import (
+    IcebergMetadata,
+    IcebergSnapshot,
+    LoadedTable,
+    read_metadata_file,
+)
 
 _ONE_SNAPSHOT_PER_COMMIT = ("flink.job-id", "spark.app.id", "kafka.connect.commit-id")
 #: Older metadata files opened to lengthen a short metadata log. As many as it holds by default.
 _MOST_METADATA_FILES = 100
 
 
-class _Version(msgspec.Struct, rename="kebab"):
-    timestamp_ms: int
-    metadata_file: str
-
-
-class _Metadata(msgspec.Struct, rename="kebab"):
-    metadata_log: list[_Version] = []
-
-
-class Kinds:
-    def __init__(self, table: Table, lineage: Lineage, manifests: Manifests) -> None:
+class KindReader:
+    def __init__(self, table: LoadedTable, lineage: Lineage, manifests: ManifestReader) -> None:
         self._table = table
         self._lineage = lineage
         self._manifests = manifests
@@ -41,17 +33,17 @@ class Kinds:
         self._older = [log[0].metadata_file] if log else []
         self._opened = 0
 
-    def of(self, snapshot: Snapshot, event_times: Callable[[Listed], Bounds]) -> Kind:
-        operation = _operation(snapshot)
-        if operation == Operation.REPLACE:
+    def of(self, snapshot: IcebergSnapshot, event_times: Callable[[ManifestEntry], Bounds]) -> Kind:
+        operation = snapshot.note("operation").lower()
+        if operation == "replace":
             return Kind.NONE
-        adds, upserts = bool(figure(snapshot, "added-records")), bool(figure(snapshot, "added-delete-files"))
-        if operation == Operation.DELETE and not adds:
+        adds, upserts = bool(snapshot.count("added-records")), bool(snapshot.count("added-delete-files"))
+        if operation == "delete" and not adds:
             return Kind.DELETE
-        if not (adds and (operation == Operation.APPEND or _claims_removal(snapshot))):
-            added = [listed for listed in self._manifests.changed_by(snapshot) if listed.status == ADDED]
-            adds = adds or any(listed.is_data for listed in added)
-            upserts = upserts or any(not listed.is_data for listed in added)
+        if not (adds and (operation == "append" or _claims_removal(snapshot))):
+            added = [entry for entry in self._manifests.changed_by(snapshot) if entry.status == ADDED]
+            adds = adds or any(entry.is_data for entry in added)
+            upserts = upserts or any(not entry.is_data for entry in added)
         if self._removes_files(snapshot):
             return Kind.REWRITE if adds else Kind.DELETE
         if not adds:
@@ -60,24 +52,26 @@ class Kinds:
             return Kind.REWRITE
         return Kind.UPSERT if upserts else Kind.APPEND
 
-    def _removes_files(self, snapshot: Snapshot) -> bool:
-        operation = _operation(snapshot)
-        if operation == Operation.REPLACE:
+    def _removes_files(self, snapshot: IcebergSnapshot) -> bool:
+        operation = snapshot.note("operation").lower()
+        if operation == "replace":
             return False
-        if _claims_removal(snapshot) or operation == Operation.APPEND:
+        if _claims_removal(snapshot) or operation == "append":
             return _claims_removal(snapshot)
         return bool(self._removed(snapshot))
 
-    def _removed(self, snapshot: Snapshot) -> list[Listed]:
+    def _removed(self, snapshot: IcebergSnapshot) -> list[ManifestEntry]:
         parent = self._lineage.parent(snapshot)
         # Files that are left out without a word show in the totals, where those are kept.
-        total = figure(snapshot, "total-data-files") - figure(snapshot, "added-data-files")
-        balanced = parent is not None and total == figure(parent, "total-data-files") > 0
+        total = snapshot.count("total-data-files") - snapshot.count("added-data-files")
+        balanced = parent is not None and total == parent.count("total-data-files") > 0
         return self._manifests.removed_by(snapshot, None if balanced else parent)
 
-    def _ends_an_overwrite(self, snapshot: Snapshot, event_times: Callable[[Listed], Bounds]) -> bool:
+    def _ends_an_overwrite(
+        self, snapshot: IcebergSnapshot, event_times: Callable[[ManifestEntry], Bounds]
+    ) -> bool:
         """pyiceberg's overwrite and upsert are one commit of a removal and up to two appends."""
-        if any(key in summary_of(snapshot) for key in _ONE_SNAPSHOT_PER_COMMIT):
+        if any(snapshot.note(key) for key in _ONE_SNAPSHOT_PER_COMMIT):
             return False
         chain = list(islice(self._lineage.ancestors(snapshot), 4))
         for index, earlier in enumerate(chain[1:3], 1):
@@ -88,7 +82,7 @@ class Kinds:
                 return not self._only_newer_rows(snapshot, earlier, event_times)
         return False
 
-    def _has_end_of_commit(self, chain: Sequence[Snapshot], times: Sequence[int]) -> bool:
+    def _has_end_of_commit(self, chain: Sequence[IcebergSnapshot], times: Sequence[int]) -> bool:
         """Whether a metadata file was written between the oldest of these snapshots and the newest."""
         stamped = set(times)
         # Most catalogs give a metadata file the time of its last snapshot. That is the better proof,
@@ -106,22 +100,23 @@ class Kinds:
             while self._older and self._times[0] > back_to and self._opened < _MOST_METADATA_FILES:
                 path, self._opened = self._older.pop(), self._opened + 1
                 try:
-                    with self._table.io.new_input(path).open() as stream:
-                        content = Compressor.get_compressor(path).stream_decompressor(stream).read()
-                    log = json_decoder(_Metadata).decode(content).metadata_log
-                except (FileNotFoundError, PermissionError, msgspec.DecodeError):
+                    log = IcebergMetadata(read_metadata_file(self._table.io(), path), path).metadata_log
+                except (FileNotFoundError, PermissionError, WatermarkError):
                     break
                 self._times = sorted({*self._times, *(version.timestamp_ms for version in log)})
                 self._older = [version.metadata_file for version in log[:1]]
             return self._times
 
     def _only_newer_rows(
-        self, snapshot: Snapshot, removal: Snapshot, event_times: Callable[[Listed], Bounds]
+        self,
+        snapshot: IcebergSnapshot,
+        removal: IcebergSnapshot,
+        event_times: Callable[[ManifestEntry], Bounds],
     ) -> bool:
         """Whether it cannot be writing the removed rows again, as all of its own are later."""
         added = (f for f in self._manifests.changed_by(snapshot) if f.status == ADDED and f.is_data)
-        lows = [event_times(listed).low for listed in added]
-        highs = [event_times(listed).high for listed in self._removed(removal)]
+        lows = [event_times(entry).low for entry in added]
+        highs = [event_times(entry).high for entry in self._removed(removal)]
         known = [time for time in lows if isinstance(time, int)], [t for t in highs if isinstance(t, int)]
         if len(known[0]) < len(lows) or len(known[1]) < len(highs) or not lows or not highs:
             return False
@@ -129,9 +124,5 @@ class Kinds:
         return max(known[1]) < min(known[0]) < 10 * min(known[1])
 
 
-def _operation(snapshot: Snapshot) -> Operation | None:
-    return snapshot.summary.operation if snapshot.summary is not None else None
-
-
-def _claims_removal(snapshot: Snapshot) -> bool:
-    return bool(figure(snapshot, "deleted-data-files") or figure(snapshot, "deleted-records"))
+def _claims_removal(snapshot: IcebergSnapshot) -> bool:
+    return bool(snapshot.count("deleted-data-files") or snapshot.count("deleted-records"))

@@ -1,12 +1,10 @@
 """An Iceberg table as a ``Log``."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 import pyarrow as pa
 from pyiceberg.table import Table
-from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.snapshots import Snapshot
 
 from airflow_watermark.core.model.commits import UNLISTED, CommitKey, Entry, Kind, Retention
 from airflow_watermark.core.model.evidence import Position
@@ -16,32 +14,33 @@ from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.files import scan_file
 from airflow_watermark.formats.iceberg import fields as columns
 from airflow_watermark.formats.iceberg import refs
+from airflow_watermark.formats.iceberg.catalogs import from_pyiceberg
 from airflow_watermark.formats.iceberg.file_commit import clock_dispute
-from airflow_watermark.formats.iceberg.kinds import Kinds
-from airflow_watermark.formats.iceberg.lineage import Lineage, figure, position_of, summary_of
-from airflow_watermark.formats.iceberg.manifests import ADDED, DELETED, Listed, Manifests
+from airflow_watermark.formats.iceberg.kinds import KindReader
+from airflow_watermark.formats.iceberg.lineage import Lineage
+from airflow_watermark.formats.iceberg.manifests import ADDED, DELETED, ManifestEntry, ManifestReader
+from airflow_watermark.formats.iceberg.metadata import IcebergSnapshot, LoadedTable
 from airflow_watermark.formats.iceberg.store import PropertyStore
-from airflow_watermark.formats.iceberg.unlisted import Unlisted, find_unlisted
+from airflow_watermark.formats.iceberg.unlisted import UnlistedCommit, find_unlisted
 
 
 class IcebergLog(Log):
-    """``metadata`` may be only an outline, in which case ``table`` loads the rest when it is needed."""
-
-    def __init__(self, metadata: TableMetadata, table: Callable[[], Table]) -> None:
-        self._metadata = metadata
-        self._table = table = cache(table)
-        self._manifests = manifests = Manifests(table)
+    def __init__(self, table: LoadedTable) -> None:
+        self._table = table
+        self._metadata = metadata = table.metadata
+        self._manifests = manifests = ManifestReader(table.io)
         self._lineage = lineage = Lineage(metadata, manifests)
-        self._kinds = cache(lambda: Kinds(table(), lineage, manifests))
-        self._unlisted: dict[CommitKey, Unlisted] = {}
-        self.identity = str(metadata.table_uuid)
+        self._kinds = cache(lambda: KindReader(table, lineage, manifests))
+        self._unlisted: dict[CommitKey, UnlistedCommit] = {}
+        self.identity = metadata.uuid
         self.location = metadata.location
         self.properties = metadata.properties
         self.head = None if lineage.head is None else _entry(lineage.head, lineage.head.parent_snapshot_id)
 
     @classmethod
     def of(cls, table: Table) -> "IcebergLog":
-        return cls(table.metadata, lambda: table)
+        """The columns and properties of a writer's table, without its commits."""
+        return cls(from_pyiceberg(table, without={"snapshots", "snapshot_log", "metadata_log"}))
 
     def entries(self) -> Iterator[Entry]:
         return (_entry(s, self._lineage.parent_id(s)) for s in self._lineage.ancestors())
@@ -62,7 +61,7 @@ class IcebergLog(Log):
         return None if self._lineage.head is None else self._lineage.total_rows(self._lineage.head)
 
     def kind(self, entry: Entry, time: Field | None) -> Kind:
-        def event_times(listed: Listed) -> Bounds:
+        def event_times(listed: ManifestEntry) -> Bounds:
             return columns.bounds_of(self._metadata, listed, time) if time else Bounds()
 
         if unlisted := self._unlisted.get(entry.key):
@@ -70,13 +69,13 @@ class IcebergLog(Log):
         return self._kinds().of(self._snapshot(entry), event_times)
 
     def fields(self) -> Sequence[Field]:
-        return list(columns.fields_of(self._table().schema().as_struct()))
+        return list(columns.fields_of(self._metadata.schema))
 
     def ids_once_named(self, name: str, pinned: int | None) -> Sequence[int]:
-        return columns.ids_once_named(self._table().metadata, name, pinned)
+        return columns.ids_once_named(self._metadata, name, pinned)
 
     def was_named(self, entry: Entry, name: str, field: Field) -> bool:
-        schema = self._metadata.schema_by_id(self._snapshot(entry).schema_id or 0) or self._metadata.schema()
+        schema = self._metadata.schemas.get(self._snapshot(entry).schema_id or 0, self._metadata.schema)
         return columns.field_id_in(schema, name) in (None, field.id)
 
     def files(self, entry: Entry, fields: Sequence[Field]) -> Iterator[DataFile]:
@@ -88,17 +87,17 @@ class IcebergLog(Log):
                 if listed.status != DELETED and listed.is_data:
                     yield self._data_file(listed, fields)
 
-    def _data_file(self, listed: Listed, fields: Sequence[Field]) -> DataFile:
+    def _data_file(self, listed: ManifestEntry, fields: Sequence[Field]) -> DataFile:
         bounds = {field.id: columns.bounds_of(self._metadata, listed, field) for field in fields}
-        return DataFile(listed.path, listed.file["record_count"], bounds, listed)
+        return DataFile(listed.path, listed.rows, bounds, listed)
 
     def scan(self, file: DataFile, fields: Sequence[Field]) -> Iterator[list[pa.Array]]:
-        listed: Listed = file.handle
+        listed: ManifestEntry = file.handle
         return scan_file(
             file.path,
             listed.file["file_format"],
             listed.file.get("file_size_in_bytes"),
-            self._table().io.new_input(file.path).open,
+            self._table.io().new_input(file.path).open,
             [columns.wanted(self._metadata, listed, field) for field in fields],
         )
 
@@ -130,21 +129,21 @@ class IcebergLog(Log):
         return bool(refs.ref_changes(self._metadata, Change()))
 
     def clock_dispute(self, now: int) -> str | None:
-        return clock_dispute(self._table(), now)
+        return clock_dispute(self._table, now)
 
     def own_store(self) -> StateStore:
-        return PropertyStore(self._metadata, self._table)
+        return PropertyStore(self._table)
 
-    def _added_by(self, entry: Entry) -> Iterator[Listed]:
+    def _added_by(self, entry: Entry) -> Iterator[ManifestEntry]:
         if unlisted := self._unlisted.get(entry.key):
             return unlisted.files(self._manifests)
         snapshot = self._snapshot(entry)
-        changed = self._manifests.changed_by(snapshot, claims_rows=bool(figure(snapshot, "added-records")))
+        changed = self._manifests.changed_by(snapshot, claims_rows=bool(snapshot.count("added-records")))
         return (listed for listed in changed if listed.status == ADDED and listed.is_data)
 
-    def _snapshot(self, entry: Entry) -> Snapshot:
+    def _snapshot(self, entry: Entry) -> IcebergSnapshot:
         return self._lineage.by_id[entry.id]
 
 
-def _entry(snapshot: Snapshot, parent: int | None) -> Entry:
-    return Entry(CommitKey(position_of(snapshot), snapshot.snapshot_id), parent, summary_of(snapshot))
+def _entry(snapshot: IcebergSnapshot, parent: int | None) -> Entry:
+    return Entry(CommitKey(snapshot.position, snapshot.snapshot_id), parent, snapshot.notes)

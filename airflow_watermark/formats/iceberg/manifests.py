@@ -10,11 +10,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import fastavro
-from pyiceberg.table import Table
-from pyiceberg.table.snapshots import Snapshot
+from pyiceberg.io import FileIO
 
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.files import damaged, named_faults
+from airflow_watermark.formats.iceberg.metadata import IcebergSnapshot
 
 EXISTING, ADDED, DELETED = range(3)
 
@@ -32,7 +32,7 @@ class Manifest(NamedTuple):
     only_adds: bool
 
 
-class Listed(NamedTuple):
+class ManifestEntry(NamedTuple):
     """One file in a manifest."""
 
     status: int
@@ -49,19 +49,21 @@ class Listed(NamedTuple):
         return str(self.file["file_path"])
 
     @property
+    def rows(self) -> int:
+        return int(self.file["record_count"])
+
+    @property
     def is_data(self) -> bool:
         return not self.manifest.has_deletes
 
 
-class Manifests:
-    """``table`` is called only when a file has to be read, as a poll has only an outline of it."""
-
-    def __init__(self, table: Callable[[], Table]) -> None:
-        self._table = table
+class ManifestReader:
+    def __init__(self, io: Callable[[], FileIO]) -> None:
+        self._io = io
         # A commit's kind and then its files are asked for in turn.
         self._content = lru_cache(maxsize=64)(self._fetch)
 
-    def listed(self, snapshot: Snapshot) -> list[Manifest]:
+    def listed(self, snapshot: IcebergSnapshot) -> list[Manifest]:
         path = self._list_path(snapshot)
         with named_faults("manifest list", path):
             return [
@@ -78,7 +80,7 @@ class Manifests:
                 for record in _records(self._content(path))
             ]
 
-    def files(self, manifest: Manifest) -> Iterator[Listed]:
+    def files(self, manifest: Manifest) -> Iterator[ManifestEntry]:
         with named_faults("manifest", manifest.path):
             content = self._content(manifest.path)
             if len(content) < manifest.length:
@@ -87,9 +89,9 @@ class Manifests:
                 snapshot_id = record.get("snapshot_id") or manifest.added_by
                 inherited = manifest.sequence if record["status"] == ADDED else None
                 sequence = record.get("file_sequence_number") or inherited
-                yield Listed(record["status"], snapshot_id, manifest, record["data_file"], sequence)
+                yield ManifestEntry(record["status"], snapshot_id, manifest, record["data_file"], sequence)
 
-    def changed_by(self, snapshot: Snapshot, *, claims_rows: bool = False) -> Iterator[Listed]:
+    def changed_by(self, snapshot: IcebergSnapshot, *, claims_rows: bool = False) -> Iterator[ManifestEntry]:
         """The files that it added or deleted. Its manifests may also carry older ones."""
         manifests = self.listed(snapshot)
         if claims_rows and not manifests:
@@ -97,19 +99,19 @@ class Manifests:
         own = [manifest for manifest in manifests if manifest.added_by in (snapshot.snapshot_id, None)]
         # Some writers do not say which snapshot added a manifest, or say it wrongly.
         for manifest in own or (manifests if claims_rows else ()):
-            for listed in self.files(manifest):
-                if listed.status != EXISTING and listed.snapshot_id in (snapshot.snapshot_id, None):
-                    yield listed
+            for entry in self.files(manifest):
+                if entry.status != EXISTING and entry.snapshot_id in (snapshot.snapshot_id, None):
+                    yield entry
 
-    def removed_by(self, snapshot: Snapshot, parent: Snapshot | None) -> list[Listed]:
+    def removed_by(self, snapshot: IcebergSnapshot, parent: IcebergSnapshot | None) -> list[ManifestEntry]:
         """The data files that it removed, whether it lists them as deleted or just leaves them out."""
         deleted = [f for f in self.changed_by(snapshot) if f.status == DELETED and f.is_data]
         if deleted or parent is None:
             return deleted
         gone, kept = self._difference(snapshot, parent)
-        return [listed for path, listed in gone.items() if path not in kept and listed.is_data]
+        return [entry for path, entry in gone.items() if path not in kept and entry.is_data]
 
-    def builds_on(self, snapshot: Snapshot, earlier: Snapshot) -> bool:
+    def builds_on(self, snapshot: IcebergSnapshot, earlier: IcebergSnapshot) -> bool:
         """Whether the snapshot began from exactly the files of ``earlier``."""
         before = {manifest.path for manifest in self.listed(earlier)}
         others = {m.path for m in self.listed(snapshot) if m.added_by != snapshot.snapshot_id}
@@ -118,19 +120,21 @@ class Manifests:
         gone, kept = self._difference(snapshot, earlier)
         return gone.keys() == kept
 
-    def rows(self, snapshot: Snapshot) -> int:
+    def rows(self, snapshot: IcebergSnapshot) -> int:
         return sum(
-            manifest.rows or sum(f.file["record_count"] for f in self.files(manifest) if f.status != DELETED)
+            manifest.rows or sum(f.rows for f in self.files(manifest) if f.status != DELETED)
             for manifest in self.listed(snapshot)
             if not manifest.has_deletes
         )
 
-    def rows_before(self, snapshot: Snapshot) -> int:
+    def rows_before(self, snapshot: IcebergSnapshot) -> int:
         signs = {ADDED: -1, DELETED: 1}
-        change = sum(signs[f.status] * f.file["record_count"] for f in self.changed_by(snapshot) if f.is_data)
+        change = sum(signs[f.status] * f.rows for f in self.changed_by(snapshot) if f.is_data)
         return self.rows(snapshot) + int(change)
 
-    def _difference(self, snapshot: Snapshot, earlier: Snapshot) -> tuple[dict[str, Listed], set[str]]:
+    def _difference(
+        self, snapshot: IcebergSnapshot, earlier: IcebergSnapshot
+    ) -> tuple[dict[str, ManifestEntry], set[str]]:
         """The live files of the manifests that it replaced, and the older files in those that it wrote."""
         now, before = self.listed(snapshot), self.listed(earlier)
         shared = {m.path for m in now} & {m.path for m in before}
@@ -146,7 +150,7 @@ class Manifests:
         }
         return gone, kept
 
-    def _list_path(self, snapshot: Snapshot) -> str:
+    def _list_path(self, snapshot: IcebergSnapshot) -> str:
         if not snapshot.manifest_list:
             raise MalformedStateError(
                 f"Snapshot {snapshot.snapshot_id} has no manifest list, as it is from a very old format 1 "
@@ -155,7 +159,7 @@ class Manifests:
         return snapshot.manifest_list
 
     def _fetch(self, path: str) -> bytes:
-        with self._table().io.new_input(path).open() as stream:
+        with self._io().new_input(path).open() as stream:
             return stream.read()
 
 

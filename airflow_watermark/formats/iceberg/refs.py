@@ -14,12 +14,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from pyiceberg.table.metadata import TableMetadata
-
 from airflow_watermark._clock import now_millis
 from airflow_watermark.engine.ports import Change
-from airflow_watermark.formats.iceberg.lineage import Lineage, summary_of
-from airflow_watermark.formats.iceberg.manifests import Manifests
+from airflow_watermark.formats.iceberg.lineage import Lineage
+from airflow_watermark.formats.iceberg.manifests import ManifestReader
+from airflow_watermark.formats.iceberg.metadata import IcebergMetadata
 
 FENCE_PREFIX = "watermark-fence-"
 _BOUNDARY = re.compile(r"watermark-\d{8}T\d{4}Z")
@@ -43,12 +42,12 @@ def is_ours(name: str) -> bool:
     return name.startswith(FENCE_PREFIX) or _BOUNDARY.fullmatch(name) is not None
 
 
-def our_tags(metadata: TableMetadata) -> dict[str, int]:
+def our_tags(metadata: IcebergMetadata) -> dict[str, int]:
     refs = metadata.refs.items()
-    return {name: ref.snapshot_id for name, ref in refs if is_ours(name) and ref.snapshot_ref_type == "tag"}
+    return {name: ref.snapshot_id for name, ref in refs if is_ours(name) and ref.type == "tag"}
 
 
-def fences(metadata: TableMetadata) -> dict[str, int]:
+def fences(metadata: IcebergMetadata) -> dict[str, int]:
     return {name: at for name, at in our_tags(metadata).items() if name.startswith(FENCE_PREFIX)}
 
 
@@ -57,15 +56,14 @@ def new_tag(snapshot_id: int, retention: int = 0) -> dict[str, Any]:
     return {"snapshot-id": snapshot_id, "type": "tag", "max-ref-age-ms": _NEVER + retention}
 
 
-def ref_changes(metadata: TableMetadata, change: Change) -> RefChanges:
+def ref_changes(metadata: IcebergMetadata, change: Change) -> RefChanges:
     """What the change asks for. Every commit also removes fences, and tags that have had their time."""
     tags, now = our_tags(metadata), now_millis()
-    times = {snapshot.snapshot_id: snapshot.timestamp_ms for snapshot in metadata.snapshots} if tags else {}
     added, removed, retentions = {}, [], {}
     for name, at in tags.items():
-        age = metadata.refs[name].max_ref_age_ms or 0
+        snapshot, age = metadata.snapshots.get(at), metadata.refs[name].max_ref_age_ms or 0
         retention = retentions[name] = age - _NEVER if age >= _NEVER else age
-        is_over = at not in times or (retention and now > times[at] + retention)
+        is_over = not snapshot or (retention and now > snapshot.timestamp_ms + retention)
         if is_over or change.leave or name in change.drop_tags or name.startswith(FENCE_PREFIX):
             removed.append(name)
         elif age < _NEVER:  # An earlier release wrote it.
@@ -77,7 +75,9 @@ def ref_changes(metadata: TableMetadata, change: Change) -> RefChanges:
     return RefChanges(added, [name for name in removed if name not in added], untagged)
 
 
-def stranded_snapshots(metadata: TableMetadata, manifests: Manifests, changes: RefChanges) -> list[int]:
+def stranded_snapshots(
+    metadata: IcebergMetadata, manifests: ManifestReader, changes: RefChanges
+) -> list[int]:
     """The snapshots that these changes would leave with no ref, and cut off from main by expiry."""
     lineage = Lineage(metadata, manifests)
     suspects = changes.untagged & lineage.by_id.keys()
@@ -96,13 +96,13 @@ def stranded_snapshots(metadata: TableMetadata, manifests: Manifests, changes: R
     def is_stranded(snapshot_id: int) -> bool:
         """Not one that was staged or rolled back, which Java rightly takes for no ancestor."""
         snapshot = lineage.by_id[snapshot_id]
-        is_older = (snapshot.sequence_number or 0) <= (root.sequence_number or 0)
+        is_older = snapshot.sequence <= root.sequence
         return is_older and not any(s.parent_snapshot_id in forks for s in lineage.ancestors(snapshot))
 
     return sorted(filter(is_stranded, suspects))
 
 
-def _is_ageing_fence(metadata: TableMetadata, name: str) -> bool:
+def _is_ageing_fence(metadata: IcebergMetadata, name: str) -> bool:
     """Earlier releases kept one on the table at all times."""
     ref = metadata.refs.get(name)
     return name.startswith(FENCE_PREFIX) and ref is not None and (ref.max_ref_age_ms or 0) < _NEVER
@@ -114,16 +114,14 @@ def _isolated(lineage: Lineage) -> set[int]:
     return {
         snapshot_id
         for snapshot_id, snapshot in lineage.by_id.items()
-        if snapshot_id not in parents
-        and not lineage.parent(snapshot)
-        and "wap.id" not in summary_of(snapshot)
+        if snapshot_id not in parents and not lineage.parent(snapshot) and not snapshot.note("wap.id")
     }
 
 
-def _kept_by_refs(metadata: TableMetadata, lineage: Lineage, but: Collection[str]) -> set[int]:
+def _kept_by_refs(metadata: IcebergMetadata, lineage: Lineage, but: Collection[str]) -> set[int]:
     kept = set()
     for name, ref in metadata.refs.items():
         if name not in but and (snapshot := lineage.by_id.get(ref.snapshot_id)):
-            line = [snapshot] if ref.snapshot_ref_type == "tag" else lineage.ancestors(snapshot)
+            line = [snapshot] if ref.type == "tag" else lineage.ancestors(snapshot)
             kept |= {each.snapshot_id for each in line}
     return kept

@@ -11,44 +11,43 @@ from functools import reduce
 from typing import Any
 
 from pyiceberg.exceptions import CommitFailedException
-from pyiceberg.table import Table
-from pyiceberg.table.metadata import TableMetadata
 
 from airflow_watermark.engine.homes import not_writable
 from airflow_watermark.engine.ports import Change, Conflict
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.iceberg import refs
 from airflow_watermark.formats.iceberg.clients.rest import TableAnswer, fetch_table, update_table
-from airflow_watermark.formats.iceberg.manifests import Manifests
+from airflow_watermark.formats.iceberg.manifests import ManifestReader
+from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable
 
 _Update = dict[str, Any]
 
 
-def commit_to_rest(table: Table, change: Change, check: Callable[[TableMetadata], None]) -> None:
+def commit_to_rest(table: LoadedTable, change: Change, check: Callable[[IcebergMetadata], None]) -> None:
     """``check`` is given the table as the commit will find it."""
     before = _fetch(table)
-    check(current := before.outline())
+    check(current := before.parsed())
     if not ((change.properties or change.drop_properties) and (head := _head(current))):
         return _commit(table, current, change)
     fence = _new_fence_name()
     try:
         added = _send(table, current, {}, [_set_tag(fence, refs.new_tag(head))])
         fenced = _fetch(table)
-        check(current := fenced.outline())
+        check(current := fenced.parsed())
         if fence not in current.refs:
-            if fence not in added.outline().refs or fenced.metadata_location == before.metadata_location:
+            if fence not in added.parsed().refs or fenced.metadata_location == before.metadata_location:
                 raise _dropped("our tag")
             raise Conflict("another publisher removed our tag")
         _commit(table, current, change)
     except BaseException:
         # This also stops a commit that is still on its way. If it fails, the next publish makes up for it.
         with suppress(Exception):
-            if fence in (current := _fetch(table).outline()).refs:
+            if fence in (current := _fetch(table).parsed()).refs:
                 _commit_refs(table, current, refs.RefChanges({}, [fence], {head}))
         raise
 
 
-def _commit(table: Table, current: TableMetadata, change: Change) -> None:
+def _commit(table: LoadedTable, current: IcebergMetadata, change: Change) -> None:
     updates: list[_Update] = []
     if dropped := sorted(current.properties.keys() & change.drop_properties - change.properties.keys()):
         updates.append({"action": "remove-properties", "removals": dropped})
@@ -64,16 +63,16 @@ def _commit(table: Table, current: TableMetadata, change: Change) -> None:
         if stored.metadata_location != answer.metadata_location:
             return
         answer = stored
-    after = answer.outline().properties
+    after = answer.parsed().properties
     for key, value in change.properties.items():
         if after.get(key) == current.properties.get(key) != value:
             raise _dropped(f"the property {key}")
 
 
 def _commit_refs(
-    table: Table, current: TableMetadata, changes: refs.RefChanges, first: Sequence[_Update] = ()
+    table: LoadedTable, current: IcebergMetadata, changes: refs.RefChanges, first: Sequence[_Update] = ()
 ) -> TableAnswer:
-    manifests, tags = Manifests(lambda: table), refs.our_tags(current)
+    manifests, tags = ManifestReader(table.io), refs.our_tags(current)
     required: dict[str, int | None] = {name: tags.get(name) for name in (*changes.removed, *changes.added)}
     stranded = refs.stranded_snapshots(current, manifests, changes)
     # Main must not be rolled back to a snapshot that goes. And a table with none can have no fence.
@@ -88,35 +87,35 @@ def _commit_refs(
     ]
     answer = _send(table, current, required, updates)
     # No requirement shows an expiry that got in between.
-    after, rest = answer.outline(), refs.RefChanges({}, [], changes.untagged - set(stranded))
+    after, rest = answer.parsed(), refs.RefChanges({}, [], changes.untagged - set(stranded))
     while refs.stranded_snapshots(after, manifests, rest):
         try:
             _commit_refs(table, after, rest)
             break
         except CommitFailedException:
-            if _head(after) == _head(after := _fetch(table).outline()):
+            if _head(after) == _head(after := _fetch(table).parsed()):
                 raise
     return answer
 
 
 def _send(
-    table: Table, current: TableMetadata, required: Mapping[str, int | None], updates: list[_Update]
+    table: LoadedTable, current: IcebergMetadata, required: Mapping[str, int | None], updates: list[_Update]
 ) -> TableAnswer:
     requirements = [
-        {"type": "assert-table-uuid", "uuid": str(current.table_uuid)},
+        {"type": "assert-table-uuid", "uuid": current.uuid},
         *({"type": "assert-ref-snapshot-id", "ref": ref, "snapshot-id": at} for ref, at in required.items()),
     ]
     return update_table(table, requirements, updates)
 
 
-def _fetch(table: Table) -> TableAnswer:
-    answer = fetch_table(table.catalog, ".".join(table.name()))
+def _fetch(table: LoadedTable) -> TableAnswer:
+    answer = fetch_table(table.catalog, table.name)
     assert answer is not None
     return answer
 
 
-def _head(metadata: TableMetadata) -> int | None:
-    return None if metadata.current_snapshot_id == -1 else metadata.current_snapshot_id
+def _head(metadata: IcebergMetadata) -> int | None:
+    return metadata.head.snapshot_id if metadata.head else None
 
 
 def _set_tag(name: str, tag: Mapping[str, Any]) -> _Update:

@@ -1,11 +1,9 @@
 """An Iceberg table's own properties as a ``StateStore``."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import CommitFailedException, CommitStateUnknownException
-from pyiceberg.table import Table
-from pyiceberg.table.metadata import TableMetadata
 
 from airflow_watermark.core.model.redaction import describe_error
 from airflow_watermark.core.stored.settings import SETTINGS
@@ -13,26 +11,24 @@ from airflow_watermark.core.stored.state import is_state_key
 from airflow_watermark.engine.homes import not_writable
 from airflow_watermark.engine.ports import Change, Conflict
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.formats.iceberg.catalogs import load_metadata
+from airflow_watermark.formats.iceberg.catalogs import load_table
 from airflow_watermark.formats.iceberg.faults import is_refused_write
 from airflow_watermark.formats.iceberg.file_commit import commit_file
+from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable
 from airflow_watermark.formats.iceberg.rest_commit import commit_to_rest
 from airflow_watermark.formats.iceberg.writable import check_writable
 
 
 class PropertyStore:
-    """``table`` is called only for a write."""
-
-    def __init__(self, metadata: TableMetadata, table: Callable[[], Table]) -> None:
-        self.properties = metadata.properties
-        self._uuid = str(metadata.table_uuid)
+    def __init__(self, table: LoadedTable) -> None:
+        self.properties = table.metadata.properties
         self._table = table
 
     def check_writable(self) -> None:
-        check_writable(self._table())
+        check_writable(self._table)
 
     def commit(self, change: Change, token: str) -> None:
-        table = self._table()
+        table = self._table
         commit = commit_to_rest if isinstance(table.catalog, RestCatalog) else commit_file
         try:
             commit(table, change, lambda current: self._check_unchanged(current, change))
@@ -41,30 +37,29 @@ class PropertyStore:
         except CommitFailedException as error:
             raise Conflict(describe_error(error, table.catalog.properties)) from None
         except Exception as error:
-            after = load_metadata(table.catalog, ".".join(table.name()))
+            after = load_table(table.catalog, table.name).metadata
             if self.properties != change.applied_to(self.properties) and (
                 after.properties == change.applied_to(after.properties)
             ):
                 return  # A broken connection hid a commit that landed.
             self._check_unchanged(after, change)
-            detail = describe_error(error, {**table.catalog.properties, **table.io.properties})
+            detail = describe_error(error, {**table.catalog.properties, **table.io().properties})
             if isinstance(error, CommitStateUnknownException):
                 raise Conflict(detail) from None
             if is_refused_write(error):
                 raise not_writable(f"the write was refused ({detail})") from None
             raise
 
-    def _check_unchanged(self, current: TableMetadata, change: Change) -> None:
+    def _check_unchanged(self, current: IcebergMetadata, change: Change) -> None:
         """Writers' commits do not count, or a fast writer would keep a publisher out for good."""
         named = {*change.properties, *change.drop_properties}
 
         def ours(properties: Mapping[str, str]) -> dict[str, str]:
             return {k: v for k, v in properties.items() if k in named or k in SETTINGS or is_state_key(k)}
 
-        if str(current.table_uuid) != self._uuid:
+        if current.uuid != self._table.metadata.uuid:
             raise Conflict("the table was made again")
         if ours(current.properties) != ours(self.properties):
             raise Conflict("its settings or watermark changed")
-        at = change.snapshot_id
-        if at is not None and not any(snapshot.snapshot_id == at for snapshot in current.snapshots):
-            raise Conflict(f"snapshot {at} expired")
+        if change.snapshot_id is not None and change.snapshot_id not in current.snapshots:
+            raise Conflict(f"snapshot {change.snapshot_id} expired")

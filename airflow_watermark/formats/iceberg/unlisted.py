@@ -8,15 +8,14 @@ show that no older row was rewritten.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pyiceberg.table.snapshots import Snapshot
-
 from airflow_watermark.core.model.commits import Kind
 from airflow_watermark.core.stored.state import Anchor
-from airflow_watermark.formats.iceberg.manifests import DELETED, Listed, Manifest, Manifests
+from airflow_watermark.formats.iceberg.manifests import DELETED, Manifest, ManifestEntry, ManifestReader
+from airflow_watermark.formats.iceberg.metadata import IcebergSnapshot
 
 
 @dataclass(frozen=True)
-class Unlisted:
+class UnlistedCommit:
     """One commit, or several that cannot be told apart, under the newest one's id."""
 
     snapshot_id: int
@@ -31,52 +30,54 @@ class Unlisted:
             return Kind.DELETE
         return Kind.UPSERT if any(manifest.has_deletes for manifest in self.manifests) else Kind.APPEND
 
-    def files(self, reader: Manifests) -> Iterator[Listed]:
-        files = (listed for manifest in self.manifests for listed in reader.files(manifest))
+    def files(self, reader: ManifestReader) -> Iterator[ManifestEntry]:
+        files = (entry for manifest in self.manifests for entry in reader.files(manifest))
         return (f for f in files if f.is_data and f.status != DELETED and f.sequence in self.sequences)
 
 
-def find_unlisted(reader: Manifests, root: Snapshot, after: Anchor | None) -> list[Unlisted] | None:
+def find_unlisted(
+    reader: ManifestReader, root: IcebergSnapshot, after: Anchor | None
+) -> list[UnlistedCommit] | None:
     """Those between ``after``, or the table's start, and ``root``, newest first. None if unknown."""
-    if not root.sequence_number:
+    if not root.sequence:
         return None  # Format 1 does not number its commits.
     if after is None:
-        return _from_the_start(reader.listed(root), root.sequence_number)
-    between = range(after.position.sequence + 1, root.sequence_number)
-    older_rows, found, removed = 0, list[Listed](), False
+        return _from_the_start(reader.listed(root), root.sequence)
+    between = range(after.position.sequence + 1, root.sequence)
+    older_rows, found, removed = 0, list[ManifestEntry](), False
     for manifest in reader.listed(root):
         if manifest.sequence < between.start and (manifest.rows or manifest.has_deletes):
             older_rows += 0 if manifest.has_deletes else manifest.rows
             continue
-        for listed in reader.files(manifest):
-            gone = listed.status == DELETED
+        for entry in reader.files(manifest):
+            gone = entry.status == DELETED
             if gone and manifest.added_by != root.snapshot_id:
                 removed = removed or manifest.sequence in between
-            elif listed.sequence is None or (gone and listed.is_data and listed.sequence in between):
+            elif entry.sequence is None or (gone and entry.is_data and entry.sequence in between):
                 return None
-            elif listed.sequence < between.start:
-                older_rows += listed.file["record_count"] if listed.is_data else 0
-            elif listed.sequence in between and not gone:
-                found.append(listed)
-    if older_rows != after.total_records or not all(listed.snapshot_id for listed in found):
+            elif entry.sequence < between.start:
+                older_rows += entry.rows if entry.is_data else 0
+            elif entry.sequence in between and not gone:
+                found.append(entry)
+    if older_rows != after.total_records or not all(entry.snapshot_id for entry in found):
         return None
-    by_sequence: dict[int | None, list[Listed]] = {}
-    for listed in found:
-        by_sequence.setdefault(listed.sequence, []).append(listed)
+    by_sequence: dict[int | None, list[ManifestEntry]] = {}
+    for entry in found:
+        by_sequence.setdefault(entry.sequence, []).append(entry)
     if removed or len(by_sequence) < len(between):
         # One may have rewritten another. Their rows are all new, and as one commit only widen a window.
         return [_commit(found, between)]
     return [_commit(by_sequence[number], range(number, number + 1)) for number in reversed(between)]
 
 
-def _commit(files: Sequence[Listed], sequences: range) -> Unlisted:
-    newest = max(files, key=lambda listed: listed.sequence or 0, default=None)
+def _commit(files: Sequence[ManifestEntry], sequences: range) -> UnlistedCommit:
+    newest = max(files, key=lambda entry: entry.sequence or 0, default=None)
     # No file names the id of a commit that added none, and real ids are positive.
     snapshot_id = (newest and newest.snapshot_id) or -sequences[-1]
-    return Unlisted(snapshot_id, sequences, list(dict.fromkeys(f.manifest for f in files)))
+    return UnlistedCommit(snapshot_id, sequences, list(dict.fromkeys(f.manifest for f in files)))
 
 
-def _from_the_start(manifests: Sequence[Manifest], root: int) -> list[Unlisted] | None:
+def _from_the_start(manifests: Sequence[Manifest], root: int) -> list[UnlistedCommit] | None:
     """Only where every commit still has its own manifests, as the table may be too large to read them all."""
     by_sequence: dict[int, list[Manifest]] = {}
     for manifest in manifests:
@@ -86,4 +87,4 @@ def _from_the_start(manifests: Sequence[Manifest], root: int) -> list[Unlisted] 
     numbers = range(root - 1, 0, -1)
     if not all(number in by_sequence for number in numbers):
         return None
-    return [Unlisted(by_sequence[n][0].added_by or 0, range(n, n + 1), by_sequence[n]) for n in numbers]
+    return [UnlistedCommit(by_sequence[n][0].added_by or 0, range(n, n + 1), by_sequence[n]) for n in numbers]

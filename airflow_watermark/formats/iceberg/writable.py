@@ -6,16 +6,17 @@ from urllib.parse import unquote, urlsplit
 
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.rest import Capability, RestCatalog
-from pyiceberg.table import Table
 
 from airflow_watermark.engine.homes import not_writable
+from airflow_watermark.formats.iceberg.catalogs import is_kind
+from airflow_watermark.formats.iceberg.metadata import LoadedTable
 
 #: The table property, and the name that Java's writers give it in their own configuration.
 _HIVE_LOCK_KEYS = ("engine.hive.lock-enabled", "iceberg.engine.hive.lock-enabled")
 _ATOMIC_CATALOGS = ("RestCatalog", "SqlCatalog", "GlueCatalog", "HiveCatalog")
 
 
-def check_writable(table: Table) -> None:
+def check_writable(table: LoadedTable) -> None:
     """Raise unless the watermark can be kept in this table's properties. Nothing is written.
 
     Rights are not checked, as only a write would show them.
@@ -24,12 +25,7 @@ def check_writable(table: Table) -> None:
         raise not_writable(cause)
 
 
-def is_kind(catalog: Catalog, class_name: str) -> bool:
-    """By name, because importing most catalog classes needs their extra."""
-    return any(kind.__name__ == class_name for kind in type(catalog).__mro__)
-
-
-def _causes(table: Table) -> Iterator[str]:
+def _causes(table: LoadedTable) -> Iterator[str]:
     catalog = table.catalog
     if not any(is_kind(catalog, name) for name in _ATOMIC_CATALOGS):
         yield f"{type(catalog).__name__} is not known to check and apply a commit in one atomic step"
@@ -37,26 +33,34 @@ def _causes(table: Table) -> Iterator[str]:
         yield "it is in S3 Tables, where any tag stops the service from expiring the table's snapshots"
     if isinstance(catalog, RestCatalog):
         yield from _rest_causes(table, catalog)
-    elif "encryption.key-id" in table.properties:
+    elif "encryption.key-id" in table.metadata.properties:
         yield "it is encrypted, and its catalog may check its metadata against a hash that we cannot make"
-    if is_kind(catalog, "HiveCatalog") and (setting := hive_locks_off(table.catalog, table.properties)):
+    if is_kind(catalog, "HiveCatalog") and (
+        setting := hive_locks_off(table.catalog, table.metadata.properties)
+    ):
         yield f"its writers take no Hive lock ({setting}), so our commit could overwrite one of theirs"
 
 
-def _rest_causes(table: Table, catalog: RestCatalog) -> Iterator[str]:
+def _rest_causes(table: LoadedTable, catalog: RestCatalog) -> Iterator[str]:
     # A REST catalog's properties include what the server answered at /v1/config.
-    if "nessie.is-nessie-catalog" in catalog.properties or "nessie.catalog.content-id" in table.properties:
+    if (
+        "nessie.is-nessie-catalog" in catalog.properties
+        or "nessie.catalog.content-id" in table.metadata.properties
+    ):
         yield "its catalog is Nessie, which does not keep the tags that stop two publishers from colliding"
-    if "unity-catalog" in urlsplit(catalog.uri).path.split("/") or "/__unitystorage/" in table.location():
+    if (
+        "unity-catalog" in urlsplit(catalog.uri).path.split("/")
+        or "/__unitystorage/" in table.metadata.location
+    ):
         yield "it is in Unity Catalog, which does not take the tags that stop two publishers from colliding"
     if Capability.V1_UPDATE_TABLE not in catalog._supported_endpoints:
         yield "its catalog is read-only: it lists no endpoint for updating a table"
 
 
-def _is_s3_tables(table: Table) -> bool:
+def _is_s3_tables(table: LoadedTable) -> bool:
     catalog: Any = table.catalog
     # AWS reserves this suffix, so it shows whichever catalog the table is reached through.
-    if urlsplit(table.location()).netloc.endswith("--table-s3"):
+    if urlsplit(table.metadata.location).netloc.endswith("--table-s3"):
         return True
     for key in ("warehouse", "prefix", "glue.id"):
         # A table bucket's ARN at the service's own endpoint, or its catalog's id in Glue.
@@ -65,7 +69,9 @@ def _is_s3_tables(table: Table) -> bool:
             return True
     if catalog.properties.get("rest.signing-name") == "s3tables":
         return True
-    return is_kind(catalog, "GlueCatalog") and bool(catalog._is_s3tables_database(table.name()[0]))
+    return is_kind(catalog, "GlueCatalog") and bool(
+        catalog._is_s3tables_database(table.name.partition(".")[0])
+    )
 
 
 def hive_locks_off(catalog: Catalog, table_properties: Mapping[str, str]) -> str | None:

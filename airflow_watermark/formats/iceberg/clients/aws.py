@@ -6,9 +6,7 @@ from botocore.config import Config
 from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError
 from botocore.session import Session
 from pyiceberg.catalog import BOTOCORE_SESSION, dynamodb, glue
-from pyiceberg.table import Table
 
-from airflow_watermark.formats.iceberg.metadata import load_legacy_gzip
 from airflow_watermark.remote.limits import Limits
 
 
@@ -16,11 +14,6 @@ class GlueCatalog(glue.GlueCatalog):
     def __init__(self, name: str, **properties: Any) -> None:
         super().__init__(name, **_with_session(properties))
         del self.properties[BOTOCORE_SESSION]
-
-    def _convert_glue_to_iceberg(self, glue_table: Any) -> Table:
-        name = f"{glue_table.get('DatabaseName')}.{glue_table.get('Name')}"
-        found = load_legacy_gzip(self, name, glue_table.get("Parameters", {}).get("metadata_location"))
-        return found or super()._convert_glue_to_iceberg(glue_table)
 
 
 class DynamoDbCatalog(dynamodb.DynamoDbCatalog):

@@ -7,13 +7,11 @@ from urllib.parse import urlsplit
 
 from hive_metastore.ThriftHiveMetastore import Client
 from pyiceberg.catalog import hive
-from pyiceberg.table import Table
 from pyiceberg.utils.properties import property_as_bool
 from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.transport import TSocket, TTransport
 
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.formats.iceberg.metadata import load_legacy_gzip
 from airflow_watermark.remote.limits import Limits
 
 
@@ -64,8 +62,3 @@ class HiveCatalog(hive.HiveCatalog):
     @staticmethod
     def _create_hive_client(properties: dict[str, str]) -> Any:
         return _Connections(properties)
-
-    def _convert_hive_into_iceberg(self, table: Any) -> Table:
-        location = (table.parameters or {}).get("metadata_location")
-        found = load_legacy_gzip(self, f"{table.dbName}.{table.tableName}", location)
-        return found or super()._convert_hive_into_iceberg(table)

@@ -1,26 +1,23 @@
 """The REST catalog."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
-import pydantic
 from pyiceberg import exceptions
 from pyiceberg.catalog import rest
 from pyiceberg.catalog.rest import auth
 from pyiceberg.catalog.rest.response import _handle_non_200_response
 from pyiceberg.catalog.rest.scan_planning import StorageCredential
 from pyiceberg.io import FileIO
-from pyiceberg.table import CommitTableResponse, Table
-from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import EMPTY_DICT, Properties
 from requests import HTTPError, Response, Session
 
 from airflow_watermark._decoders import json_decoder
 from airflow_watermark.exceptions import UnavailableError
-from airflow_watermark.formats.iceberg.metadata import PartlyReadTable, parse_metadata
-from airflow_watermark.formats.iceberg.outline import read_outline
+from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable
 from airflow_watermark.remote.http import LimitedSession, Server
 from airflow_watermark.remote.limits import Limits
 
@@ -55,19 +52,6 @@ class RestCatalog(rest.RestCatalog):
             properties = {**properties, "s3.signer": SIGNER}
         return super()._load_file_io(properties, location)
 
-    def commit_table(self, table: Table, requirements: Any, updates: Any) -> Any:
-        if not isinstance(table, PartlyReadTable):
-            return super().commit_table(table, requirements, updates)
-        table.check_updates(updates)
-        try:
-            return super().commit_table(table, requirements, updates)
-        except (pydantic.ValidationError, exceptions.ValidationError) as error:
-            if isinstance(error, pydantic.ValidationError) and error.title != CommitTableResponse.__name__:
-                raise
-        # It has landed, and the answer holds the same types that pyiceberg does not know.
-        now = load_tolerantly(self, ".".join(table.name()))
-        return CommitTableResponse(metadata=now.metadata, metadata_location=now.metadata_location)
-
 
 class _TokenProvider(auth.OAuth2TokenProvider):
     """pyiceberg's own asks for its token with no timeout, while it holds a lock."""
@@ -99,18 +83,20 @@ class TableAnswer(msgspec.Struct, rename="kebab"):
     storage_credentials: list[dict[str, Any]] | None = None
     etag: str | None = None
 
-    @property
-    def source(self) -> str:
-        return self.metadata_location or "in the catalog's answer"
+    def parsed(self) -> IcebergMetadata:
+        return IcebergMetadata(bytes(self.metadata), self.metadata_location or "in the catalog's answer")
 
-    def outline(self) -> TableMetadata:
-        return read_outline(self.metadata) or parse_metadata(bytes(self.metadata), self.source)[0]
+    def file_io(self, catalog: rest.RestCatalog, metadata: IcebergMetadata) -> Callable[[], FileIO]:
+        vended = [StorageCredential(**one) for one in self.storage_credentials or []]
+        credentials = catalog._resolve_storage_credentials(vended, self.metadata_location)
+        options = {**metadata.properties, **(self.config or {}), **credentials}
+        return partial(catalog._load_file_io, options, self.metadata_location)
 
 
 def fetch_table(
     catalog: Any, name: str, *, etag: str | None = None, credentials: bool = False
 ) -> TableAnswer | None:
-    """None if ``etag`` is still current. Asking for storage ``credentials`` takes rights to the data."""
+    """None if ``etag`` is still current."""
     url = catalog.url(rest.Endpoints.load_table, prefixed=True, **catalog._split_identifier_for_path(name))
     # None removes a header that the session has.
     headers = {"If-None-Match": etag} | ({} if credentials else {"X-Iceberg-Access-Delegation": None})
@@ -121,18 +107,20 @@ def fetch_table(
     return _table_answer(response)
 
 
-def update_table(table: Table, requirements: Sequence[object], updates: Sequence[object]) -> TableAnswer:
+def update_table(
+    table: LoadedTable, requirements: Sequence[object], updates: Sequence[object]
+) -> TableAnswer:
     """Not through pyiceberg, which fails on an answer that has anything it does not know."""
     catalog: Any = table.catalog
-    *namespace, name = table.name()
-    path = catalog._split_identifier_for_path(table.name())
+    *namespace, name = table.name.split(".")
+    path = catalog._split_identifier_for_path(table.name)
     identifier = {"namespace": namespace, "name": name}
     response = _request(
         catalog,
         "POST",
         catalog.url(rest.Endpoints.update_table, prefixed=True, **path),
         json={"identifier": identifier, "requirements": requirements, "updates": updates},
-        headers={"Authorization": f"Bearer {token}"} if (token := table.config.get("token")) else {},
+        headers={"Authorization": f"Bearer {table.token}"} if table.token else {},
     )
     unknown = dict.fromkeys((500, 502, 504), exceptions.CommitStateUnknownException)
     _raise_for_status(response, {409: exceptions.CommitFailedException, **unknown})
@@ -150,27 +138,13 @@ def _request(catalog: Any, method: str, url: str, **arguments: Any) -> Response:
 def _table_answer(response: Response) -> TableAnswer:
     try:
         answer = json_decoder(TableAnswer).decode(response.content)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError:
         # The address has answered as a catalog before, so this should pass.
         raise UnavailableError(
             "the catalog's answer is not a table. A proxy may have cut it short or sent its own page."
         ) from None
     answer.etag = response.headers.get("ETag")
     return answer
-
-
-def load_tolerantly(catalog: rest.RestCatalog, name: str) -> Table:
-    answer = fetch_table(catalog, name, credentials=True)
-    assert answer is not None
-    metadata, unknown = parse_metadata(bytes(answer.metadata), answer.source)
-    response = rest.TableResponse.model_construct(
-        metadata=metadata,
-        metadata_location=answer.metadata_location,
-        config=answer.config or {},
-        storage_credentials=[StorageCredential(**one) for one in answer.storage_credentials or []],
-    )
-    table = catalog._response_to_table(catalog.identifier_to_tuple(name), response)
-    return PartlyReadTable(table, unknown, sends_updates=True) if unknown else table
 
 
 def _raise_for_status(response: Response, errors: dict[int, type[Exception]]) -> None:

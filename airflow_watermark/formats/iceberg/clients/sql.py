@@ -1,10 +1,8 @@
 """The SQL catalog. An engine gives each thread a connection of its own."""
 
 from pyiceberg.catalog import sql
-from pyiceberg.table import Table
 from sqlalchemy import inspect, select
 
-from airflow_watermark.formats.iceberg.metadata import load_legacy_gzip
 from airflow_watermark.remote.limits import Limits
 from airflow_watermark.remote.sql import limit_engine
 
@@ -18,8 +16,3 @@ class SqlCatalog(sql.SqlCatalog):
             if inspect(connection).has_table(sql.IcebergTables.__tablename__):
                 connection.execute(select(1).select_from(sql.IcebergTables).limit(1))
         super()._init_catalog()
-
-    def _convert_orm_to_iceberg(self, orm_table: sql.IcebergTables) -> Table:
-        name = f"{orm_table.table_namespace}.{orm_table.table_name}"
-        found = load_legacy_gzip(self, name, orm_table.metadata_location)
-        return found or super()._convert_orm_to_iceberg(orm_table)
