@@ -142,7 +142,7 @@ class Books:
             self._mark_gap(unseen)
         for entries, low, high in batches:
             self._add(commits, entries, low, high)
-        total = self._view.anchor.total_records
+        total = self._view.log.total_rows()
         self._memory = replace(self._memory, reading=reading, through=head.key, total_rows=total)
 
     def _first_sight(self, commits: Commits) -> News:

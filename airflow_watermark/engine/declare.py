@@ -42,11 +42,11 @@ def declare(
         if run and start is None and interval.end == run.end:
             interval = run
         view.check_not_future(now)
-        if view.rollback:
+        if view.rollback and not view.was_replaced:  # A job may write its table anew in each run.
             return plans.rolled_back(view, now)
         intervals = declared.with_interval(_standing(view), interval)
         planned = _decide(view, intervals, interval, now)
-        if not planned.result.advanced:
+        if not (planned.result.advanced or view.rollback):
             # A rerun has replaced rows behind the watermark, and its readers must get the new ones.
             old = view.watermark
             is_rerun = old is not None and interval.start < to_millis(old.time)
@@ -64,6 +64,8 @@ def _standing(view: View) -> list[Range]:
     """The stored intervals. A rollback may have taken the rows of any that are not yet published."""
     intervals, anchor = read_declared(view.properties)
     current = view.published.watermark if view.published else None
+    if view.rollback:  # It was replaced, so only what has been declared since is there.
+        return list(intervals) if anchor and view.recall.descends_from(anchor) else []
     if anchor and view.recall.descends_from(anchor) is False:
         intervals = declared.up_to(intervals, current)
     return declared.covering(intervals, current)
@@ -83,8 +85,10 @@ def _decide(view: View, intervals: Sequence[Range], interval: Range, now: int) -
             "(watermark.granularity and watermark.timezone)"
         )
     waiting = declared.why_waiting(intervals, candidate)
-    if candidate is not None and (current is None or candidate > current):
+    if candidate is not None and (current is None or candidate > current or view.rollback):
         return plans.advanced(view, candidate, state.Basis.DECLARED, waiting or reason, now)
+    if view.rollback:
+        return plans.rolled_back(view, now)
     if waiting:
         return plans.held(view, State.HELD, waiting)
     return plans.held(view, State.WARMING_UP if current is None else State.ADVANCING, reason)

@@ -69,7 +69,7 @@ def find_home(table: Table, log: Log, supplied: Mapping[str, str], *, reading: b
     if own and reading and has_state and asked != LEDGER and recorded() == TABLE:
         return Home(TABLE, own)
     try:
-        stored = ledger.home(log.identity) if (ledger := table.ledger()) else None
+        stored = log.home_in(ledger) if (ledger := table.ledger()) else None
     except WatermarkError as fault:
         set_up = has_state or any(key in given for key in _SET_UP)
         witness = None if asked == LEDGER else table.witness(log.identity)
@@ -94,6 +94,13 @@ def find_home(table: Table, log: Log, supplied: Mapping[str, str], *, reading: b
             f"airflow-watermark move TABLE --to ledger, {keep}."
         )
     return Home(LEDGER, stored, ledger_id=stored.ledger_id)
+
+
+def identified(table: Table, log: Log) -> Log:
+    """The log, with the identity that the ledger knows it by. ``find_home`` settles that too."""
+    if log.own_store() is None and (ledger := table.ledger()):
+        log.home_in(ledger)
+    return log
 
 
 def check_home_known(properties: Mapping[str, str]) -> None:

@@ -84,7 +84,9 @@ def rolled_back(view: View, now: int) -> Plan[PublishResult]:
     change = None
     if not published.seen_rolled_back and (head or view.home.kind == LEDGER):
         noted = {state.ROLLED_BACK: str(published.snapshot_id)}
-        change = Change(snapshot_id=head.id if head else None, properties=noted)
+        # Other columns may have the ids of a replaced table's.
+        pins = state.pieces(view.properties, state.COLUMNS) if view.was_replaced else []
+        change = Change(snapshot_id=head.id if head else None, properties=noted, drop_properties=pins)
     return Plan(held(view, State.ROLLED_BACK, view.rollback).result, change, Books(view, None, now))
 
 

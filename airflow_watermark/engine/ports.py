@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -44,6 +45,8 @@ class Field:
     type_name: str
     #: That of a timestamp's bounds: ``ms``, ``us`` or ``ns``.
     unit: str = "us"
+    #: For instants that a writer may have stored as its local time: the zone that they are read in.
+    writers_zone: tzinfo | None = None
 
     @property
     def name(self) -> str:
@@ -88,6 +91,16 @@ class Log(ABC):
     properties: Mapping[str, str]
     #: None before the first commit.
     head: Entry | None
+    #: Whether a walk through its commits costs a read for each, and may serve no later poll.
+    reads_each_commit = False
+
+    def anchor(self) -> Anchor:
+        """That of the head, which there must be."""
+        head = self.head
+        assert head is not None
+        return Anchor(
+            head.id, head.position, self.total_rows(), self.identity, head.key.mark, self.landmarks()
+        )
 
     @abstractmethod
     def entries(self) -> Iterator[Entry]:
@@ -134,6 +147,18 @@ class Log(ABC):
         """How many rows the head has. It helps to tell a rollback from expiry."""
         return None
 
+    def home_in(self, ledger: Ledger) -> LedgerHome:
+        """This settles ``identity``, for a table that the ledger knows by another than its own id."""
+        return ledger.home(self.identity)
+
+    def landmarks(self) -> Mapping[str, int | str]:
+        """What ``has_lost_rows`` will need to know of the head, once that has expired."""
+        return {}
+
+    def has_lost_rows(self, anchor: Anchor) -> bool:
+        """Whether the head's files show that this commit was undone. It may read every manifest."""
+        return False
+
     def ids_once_named(self, name: str, pinned: int | None) -> Sequence[int]:
         """The fields that a setting's name may mean, best first. ``pinned`` is the one it meant before."""
         fields = self.fields()
@@ -153,6 +178,10 @@ class Log(ABC):
     def hides_files(self) -> bool:
         """Whether queries of this table skip some files until they are compacted."""
         return False
+
+    def why_unreadable(self) -> str | None:
+        """A clause, if rows that queries saw have been overwritten with such files."""
+        return None
 
     def unreadable_files(self, fields: Sequence[Field]) -> Iterator[DataFile]:
         """Those of the head's files, with the bounds of these fields."""
@@ -309,5 +338,5 @@ class Ledger(SummaryStore, Protocol):
     def homes(self, identities: Iterable[str]) -> Mapping[str, LedgerHome]:
         """The same for many, in one query."""
 
-    def listings(self) -> list[Listing]:
+    def listings(self, location: str | None = None) -> list[Listing]:
         """Every table that has been published, but for one whose name another has taken since."""

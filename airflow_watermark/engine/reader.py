@@ -24,6 +24,7 @@ from airflow_watermark.engine.homes import (
     STORE,
     Home,
     find_home,
+    identified,
     not_in_this_ledger,
 )
 from airflow_watermark.engine.outlooks import has_goal, read_outlook
@@ -98,7 +99,7 @@ class StatusReader:
             status = last[2]
         else:
             view = View(table, log, home, reading=True)
-            if view.may_be_torn and (later := poll()).identity == log.identity:
+            if view.may_be_torn and (later := identified(table, poll())).identity == log.identity:
                 view = View(table, log := later, home, reading=True)
             view = view.supplying(self._supplied)
             if has_own and not is_set_up(view) and (home.store.properties or not _is_elsewhere(view)):
@@ -138,8 +139,11 @@ def _published_status(view: View, now: int) -> Status:
     settings = view.settings
     view.check_not_future(now)
     published = view.published
+    unreadable = published and view.log.why_unreadable()
     if view.rollback:
         state, reason = State.ROLLED_BACK, view.rollback
+    elif unreadable:
+        state, reason = State.HELD, unreadable
     elif settings.paused:
         state, reason = State.PAUSED, reasons.PAUSED
     elif published:
@@ -152,7 +156,7 @@ def _published_status(view: View, now: int) -> Status:
             reason += f", and {EVENT_TIME_COLUMN} is not set"
     return Status(
         table=view.name,
-        watermark=view.watermark,
+        watermark=None if unreadable else view.watermark,
         state=state,
         reason=reason,
         boundaries=settings.boundaries,

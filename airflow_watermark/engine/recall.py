@@ -1,6 +1,7 @@
 """What the ledger remembers of one table's commits. Without a ledger, or with one that is down, nothing."""
 
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import TypeVar
 
 from airflow_watermark._lazy import lazy
@@ -77,13 +78,16 @@ class Recall:
 
     def descends_from(self, anchor: Anchor) -> bool | None:
         """The log's own answer, unless expiry has cut it short and what is remembered knows better."""
-        seen = self._log.descends_from(anchor.snapshot_id, anchor)
+        seen = self._precedes_last_seen(anchor) or self._log.descends_from(anchor.snapshot_id, anchor)
         if seen or anchor.table_uuid != self._log.identity or not self.is_available:
             return seen
         retention = self._log.retention()
         # Format 1 orders commits by their writers' clocks, so there a later one can seem to be older.
         if retention is None or (anchor.position.sequence and retention.oldest.position <= anchor.position):
             return seen
+        # Past commits that expired unseen, an id proves nothing: Paimon may have given it out again.
+        if self.get(retention.oldest.key) is None and self._log.has_lost_rows(anchor):
+            return False
         passed_unlisted = False
         for commit in self.chain(self.parent_of(retention.oldest)):
             if commit.key == CommitKey(anchor.position, anchor.snapshot_id, anchor.mark):
@@ -107,6 +111,16 @@ class Recall:
         last = self.memory.through
         assert last is not None
         return Anchor(last.id, last.position, self.memory.total_rows, self._log.identity, last.mark)
+
+    def _precedes_last_seen(self, anchor: Anchor) -> bool:
+        """Spares a log a read of every commit since an old one."""
+        log, key = self._log, CommitKey(anchor.position, anchor.snapshot_id, anchor.mark)
+        if not (log.reads_each_commit and log.head and log.head.id - key.id > _FIRST_PAGE):
+            return False
+        if (last := self.memory.through) is None or not log.descends_from(last.id, self.last_anchor):
+            return False
+        chain = takewhile(lambda commit: commit.key.id >= key.id, self.chain(self.get(last)))
+        return any(commit.key == key for commit in chain)
 
     def _is_last_lost(self) -> bool:
         anchor = self.last_anchor

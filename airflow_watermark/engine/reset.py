@@ -40,7 +40,8 @@ def reset(table: Table, to: object, *, dry_run: bool = False) -> PublishResult:
                 "Unset watermark.read-from first."
             )
         before = _salvage(lambda: view.published)
-        properties = state.write_columns(_salvage(lambda: state.read_columns(view.properties)) or {})
+        pins = _salvage(lambda: {} if view.was_replaced else state.read_columns(view.properties))
+        properties = state.write_columns(pins or {})
         releases = _salvage(lambda: list(view.releases)) or []
         if before and before.anchor and before.anchor.table_uuid != view.log.identity:
             releases = []  # Copied from another table, whose sequence numbers mean nothing here.

@@ -71,7 +71,12 @@ def find_resting(
     glances, homes = list(each(_glance, candidates)), ledger.homes(notes)
     resting = {}
     for table, glance in zip(candidates, glances, strict=True):
-        if glance is None or (note := notes.get(glance.identity)) is None:
+        # A copy of a table's directory has the original's id until the ledger has been asked.
+        if (
+            glance is None
+            or listed.get(glance.identity) != table.name
+            or not (note := notes.get(glance.identity))
+        ):
             continue
         if (note.table, note.home) == (glance.digest, _hash(homes[glance.identity].properties)):
             watermark = watermark_at(*note.watermark) if note.watermark else None

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
@@ -54,6 +54,8 @@ class Summariser:
         time, source, settings = self.columns.time, self.columns.source, self.settings
         parts = [time.field.id, time.reading, source and source.field.id]
         parts += [settings.granularity, str(settings.timezone), settings.ignore_before]
+        if time.field.writers_zone not in (None, settings.event_time_timezone):
+            parts.append(settings.event_time_timezone)
         if settings.summary_min_key:
             parts += [settings.summary_min_key, settings.summary_max_key, settings.summary_unit]
             parts += [
@@ -98,7 +100,9 @@ class Summariser:
         return tally.summary()
 
     def _fields(self, source: Column | None) -> list[Field]:
-        return [*self.columns.time.fields, *([source.field] if source else [])]
+        zone = self.settings.event_time_timezone
+        times = [replace(f, writers_zone=zone) if f.writers_zone else f for f in self.columns.time.fields]
+        return [*times, *([source.field] if source else [])]
 
     def _scan(self, tally: Tally, file: DataFile, source: Column | None) -> None:
         time = self.columns.time

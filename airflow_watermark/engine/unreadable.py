@@ -21,6 +21,8 @@ def unreadable_limit(view: View, now: int) -> Limit | None:
     log, settings = view.log, view.settings
     if not log.hides_files():
         return None
+    if why := log.why_unreadable():
+        return Limit(None, why)
     if not settings.event_time_column:
         waiting = any(log.unreadable_files([]))
         return Limit(None, "some of its rows are readable only after compaction") if waiting else None

@@ -14,7 +14,7 @@ from airflow_watermark.core.stored import state
 from airflow_watermark.core.stored.ranges import read_backfills
 from airflow_watermark.core.stored.settings import Settings, parse_reader_settings, parse_settings
 from airflow_watermark.engine.fields import period_of
-from airflow_watermark.engine.homes import LEDGER, Home, find_home
+from airflow_watermark.engine.homes import LEDGER, Home, find_home, identified
 from airflow_watermark.engine.ports import Log
 from airflow_watermark.engine.recall import Recall
 from airflow_watermark.engine.table import Table
@@ -78,9 +78,7 @@ class View:
     @lazy
     def anchor(self) -> state.Anchor:
         """That of the head, which there must be."""
-        head = self.log.head
-        assert head is not None
-        return state.Anchor(head.id, head.position, self.log.total_rows(), self.log.identity, head.key.mark)
+        return self.log.anchor()
 
     def check_not_future(self, now: int) -> None:
         """No publisher writes such a value, and it would release every hour up to it."""
@@ -116,6 +114,14 @@ class View:
             "restore the missing rows, then reset the watermark"
         )
 
+    @property
+    def was_replaced(self) -> bool:
+        """Whether that is because the table was written anew, and not taken back to a past state."""
+        anchor = self.published.anchor if self.published and self.rollback else None
+        if anchor is None or anchor.table_uuid != self.log.identity or not (start := self.log.retention()):
+            return False
+        return start.began_empty and start.oldest.position > anchor.position
+
     @lazy
     def watermark(self) -> Watermark | None:
         """The stored watermark, if it can be trusted, with a snapshot that can still be read."""
@@ -141,6 +147,6 @@ def open_view(table: Table, supplied: Mapping[str, str] | None = None, *, readin
     """``supplied`` only helps to find the home. Call it within ``table.faults()``."""
     log = table.load()
     view = View(table, log, find_home(table, log, supplied or {}, reading=reading), reading=reading)
-    if view.may_be_torn and (later := table.load()).identity == log.identity:
+    if view.may_be_torn and (later := identified(table, table.load())).identity == log.identity:
         return View(table, later, view.home, reading=reading)
     return view

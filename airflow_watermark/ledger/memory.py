@@ -58,9 +58,10 @@ class MemoryLedger:
     def homes(self, identities: Iterable[str]) -> dict[str, _Home]:
         return {identity: self.home(identity) for identity in identities}
 
-    def listings(self) -> list[Listing]:
+    def listings(self, location: str | None = None) -> list[Listing]:
         listings = (kept.memory.listing for kept in self._tables.values())
-        return list({listing.ref: listing for listing in listings if listing}.values())
+        newest = {listing.ref: listing for listing in listings if listing}
+        return [listing for listing in newest.values() if location in (None, listing.location)]
 
     def memory(self, identity: str) -> Memory:
         return self._kept(identity).memory

@@ -72,8 +72,9 @@ class SqlLedger:
         chunks = (load_homes(self.database, some) for some in _chunks(list(identities)))
         return {identity: home for chunk in chunks for identity, home in chunk.items()}
 
-    def listings(self) -> list[Listing]:
-        return [Listing(*row) for row in self._rows(select(*_LISTING).where(~tables.c.replaced))]
+    def listings(self, location: str | None = None) -> list[Listing]:
+        there = [] if location is None else [tables.c.location == location]
+        return [Listing(*row) for row in self._rows(select(*_LISTING).where(~tables.c.replaced, *there))]
 
     def memory(self, identity: str) -> Memory:
         for version, text, replaced, *listing in self._rows(_MEMORY, identity=identity):

@@ -66,6 +66,8 @@ class Anchor:
     table_uuid: str
     #: As in ``CommitKey``.
     mark: str = ""
+    #: What its format noted of the table's files then.
+    landmarks: Mapping[str, int | str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,14 +134,18 @@ class AnchorJson(msgspec.Struct, rename="kebab", omit_defaults=True):
     total_records: int | None
     table_uuid: Annotated[str, msgspec.Meta(max_length=2000)]
     mark: Annotated[str, msgspec.Meta(max_length=2000)] = ""
+    landmarks: dict[str, int | str] = {}
 
     @classmethod
     def of(cls, anchor: Anchor) -> "AnchorJson":
-        return cls(anchor.snapshot_id, *anchor.position, anchor.total_records, anchor.table_uuid, anchor.mark)
+        commit = anchor.snapshot_id, *anchor.position, anchor.total_records
+        return cls(*commit, anchor.table_uuid, anchor.mark, dict(anchor.landmarks))
 
     def to_anchor(self) -> Anchor:
         position = Position(self.sequence_number, self.timestamp_ms)
-        return Anchor(self.snapshot_id, position, self.total_records, self.table_uuid, self.mark)
+        return Anchor(
+            self.snapshot_id, position, self.total_records, self.table_uuid, self.mark, self.landmarks
+        )
 
 
 class _SourcesJson(msgspec.Struct, kw_only=True, omit_defaults=True):
