@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from airflow_watermark.formats.paimon.storage import Storage
+from airflow_watermark.formats.storage.base import Storage
 from benchmarks.targets import Target
 from tests.support.paimon import Paimon, snapshot_json
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from airflow_watermark.core.model.redaction import describe_error
+from airflow_watermark.engine.ports import Field, FieldType
 from airflow_watermark.exceptions import MalformedStateError, WatermarkError
 
 _BATCH_ROWS = 128 * 1024
@@ -32,6 +33,21 @@ class Wanted(NamedTuple):
     names: Sequence[Path]
     #: Its value, and type, in a file that lacks it.
     absent: pa.Scalar
+
+
+def arrow_type(field: Field) -> pa.DataType | None:
+    """A timestamp is in the unit of its bounds."""
+    return {
+        FieldType.TIMESTAMP: pa.timestamp(field.unit),
+        FieldType.INSTANT: pa.timestamp(field.unit, "UTC"),
+        FieldType.DATE: pa.date32(),
+        FieldType.INTEGER: pa.int64(),
+        FieldType.TEXT: pa.string(),
+    }.get(field.type)
+
+
+def scalar(bound: int | str | None, field: Field) -> pa.Scalar:
+    return pa.scalar(bound, arrow_type(field))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 from airflow_watermark.core.model.tables import DeltaLakeTable
 from airflow_watermark.engine.onboarding.proposals import Outcome, Wishes, propose, set_up
 from airflow_watermark.engine.table import Table
-from airflow_watermark.formats.delta.catalog import DeltaCatalog
+from airflow_watermark.formats.delta.adapter import DeltaCatalog
 from airflow_watermark.ledger.location import open_ledger
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from airflow_watermark.core.model.tables import DeltaLakeTable
-from airflow_watermark.formats.delta.catalog import DeltaCatalog
+from airflow_watermark.formats.delta.adapter import DeltaCatalog
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from airflow_watermark.core.model.commits import Kind
 from airflow_watermark.core.model.tables import DeltaLakeTable
 from airflow_watermark.core.stored.state import Anchor
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, TableNotFoundError
-from airflow_watermark.formats.delta.catalog import DeltaCatalog
+from airflow_watermark.formats.delta.adapter import DeltaCatalog
 from tests.support.lake import at, rows
 
 VECTOR = {"storageType": "u", "pathOrInlineDv": "ab", "sizeInBytes": 34, "cardinality": 1}
@@ -78,23 +78,19 @@ def test_a_restore_undoes_the_commits_after_its_version(delta, load):
 
 
 @pytest.mark.parametrize(
-    ("info", "began_empty"),
+    "info",
     [
-        (
-            {"operation": "RESTORE", "operationParameters": {"version": None, "timestamp": "2026-03-01"}},
-            False,
-        ),
-        ({"operation": "CREATE OR REPLACE TABLE AS SELECT"}, True),
-        ({"operation": "REPLACE TABLE"}, True),
-        ({"operation": "REPLACE TABLE", "operationParameters": {"isDynamicPartitionOverwrite": True}}, True),
-        ({"operation": "CLONE"}, True),
+        {"operation": "CREATE OR REPLACE TABLE AS SELECT"},
+        {"operation": "REPLACE TABLE"},
+        {"operation": "REPLACE TABLE", "operationParameters": {"isDynamicPartitionOverwrite": True}},
+        {"operation": "CLONE"},
     ],
 )
-def test_a_commit_that_starts_the_table_over(delta, load, info, began_empty):
+def test_a_commit_that_starts_the_table_over(delta, load, info):
     delta.append("10:00")
     before = anchor(load())
     delta.commit(**info)
-    assert load().retention() == (load().head, not began_empty, began_empty)
+    assert load().retention() == (load().head, False, True)
     delta.append("11:00")
     delta.clean_up(before=0)
     assert (ids(load()), load().descends_from(0, before)) == ([2, 1], False)
@@ -203,7 +199,7 @@ def test_a_checkpoint_alone_is_a_table(delta, load):
     [
         lambda data: b"",
         lambda data: data[:-20],
-        lambda data: data.splitlines()[0],
+        lambda data: b'{"commitInfo": {"a": ' + b"[" * 100_000 + b"]" * 100_000 + b"}}",
         lambda data: b"\xff" + data,
         lambda data: data.replace(b'"path"', b'"name"'),
         lambda data: b"[]",

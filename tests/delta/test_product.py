@@ -15,7 +15,7 @@ from airflow_watermark.core.model.status import State
 from airflow_watermark.engine.replay import read_history
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.formats.delta.adapter import from_connection
-from airflow_watermark.formats.delta.storage import LocalStorage
+from airflow_watermark.formats.storage.base import LocalStorage
 from airflow_watermark.hooks.delta import DeltaWatermarkHook
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.operators.iceberg import (
@@ -138,8 +138,8 @@ def test_a_publish_does_not_read_the_whole_log(delta, monkeypatch, settings):
     with clock("11:30"):
         publish(delta, **settings)
         delta.append("11:20", committed="11:20")
-        read, opened = set(), LocalStorage.open
-        monkeypatch.setattr(LocalStorage, "open", lambda s, path, *a: read.add(path) or opened(s, path, *a))
+        read, opened = set(), LocalStorage._open
+        monkeypatch.setattr(LocalStorage, "_open", lambda s, path, *a: read.add(path) or opened(s, path, *a))
         assert publish(delta, **settings).watermark.time == at("11:00")
     assert len([path for path in read if path.endswith(".json")]) <= 5
 
@@ -231,8 +231,7 @@ def test_a_wrong_name_or_connection(hook, table, said):
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("airflow_watermark.formats.delta.")]:
-        monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, "deltalake.schema", None)
+    monkeypatch.delitem(sys.modules, "airflow_watermark.formats.storage.objects", raising=False)
+    monkeypatch.setitem(sys.modules, "obstore.store", None)
     with pytest.raises(ConfigurationError, match=r"pip install 'airflow-provider-watermark\[delta\]'"):
         DeltaWatermarkHook().get_status("/lake/orders")

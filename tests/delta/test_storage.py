@@ -11,8 +11,11 @@ from moto.server import create_backend_app
 from werkzeug.serving import make_server
 
 from airflow_watermark.core.model.tables import DeltaLakeTable
+from airflow_watermark.engine.publish import publish
+from airflow_watermark.engine.table import Table
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, UnavailableError
-from airflow_watermark.formats.delta.catalog import DeltaCatalog
+from airflow_watermark.formats.delta.adapter import DeltaCatalog
+from airflow_watermark.ledger.memory import MemoryLedger
 from tests.support.delta import Delta
 from tests.support.lake import at
 
@@ -133,6 +136,24 @@ def test_a_poll_sees_a_table_that_is_dropped_or_made_again(delta, s3, remote):
     shutil.rmtree(delta.path)
     with pytest.raises(TableNotFoundError):
         poll()
+
+
+def test_a_table_in_s3_that_is_spelt_another_way_copied_or_moved(delta, s3):
+    ledger, settings = MemoryLedger(), {"event-time-column": "ts", "window-commits": 1}
+
+    def identity(url):
+        s3.upload()
+        return publish(
+            Table(DeltaLakeTable(url), s3.catalog, lambda: ledger), settings=settings
+        ).publisher_key
+
+    delta.append("10:10")
+    original = identity(s3.ref.table)
+    assert identity(s3.ref.table.replace("s3:", "s3a:").replace(" ", "%20")) == original
+    shutil.copytree(delta.directory, delta.directory.with_name("copy"))
+    assert identity(f"{s3.url}/copy") != original
+    delta.directory.rename(delta.directory.with_name("moved"))
+    assert identity(f"{s3.url}/moved") == original
 
 
 def test_a_directory_is_a_namespace(delta, s3):

@@ -8,6 +8,7 @@ import pytest
 
 from airflow_watermark.core.model.commits import Kind
 from airflow_watermark.core.model.tables import PaimonTable
+from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.paimon.adapter import PaimonCatalog
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
 from tests.engines.flink import flink_cluster
@@ -125,6 +126,18 @@ def test_a_table_of_dates_and_hours_needs_no_data_file(flink, load, ledger_file,
     assert PaimonWatermarkHook().publish_watermark("lake.orders", settings=settings).watermark.time == at(
         "06:00"
     )
+
+
+def test_an_orc_instant_without_statistics_is_refused_unless_it_is_unshifted(flink, load):
+    options = {"file.format": "orc", "metadata.stats-mode": "none"}
+    flink.sql(f"CREATE TABLE {TABLE} (ts TIMESTAMP_LTZ(3)) WITH {sql_options(options)}")
+    insert = f"INSERT INTO {TABLE} VALUES (TO_TIMESTAMP_LTZ({ms('10:00')}, 3))"
+    flink.sql(insert)
+    with pytest.raises(ConfigurationError, match="no statistics of 'ts'"):
+        read(load(), "ts")
+    flink.sql(f"ALTER TABLE {TABLE} SET ('orc.timestamp-ltz.legacy.type' = 'false')")
+    flink.sql(insert)
+    assert read(load(), "ts")[1] == [TEN]
 
 
 def test_the_kinds_of_a_primary_key_tables_commits(flink, load):

@@ -4,7 +4,8 @@ import pytest
 
 from airflow_watermark.core.model.commits import Kind
 from airflow_watermark.core.model.tables import DeltaLakeTable
-from airflow_watermark.formats.delta.catalog import DeltaCatalog
+from airflow_watermark.formats.delta.adapter import DeltaCatalog
+from airflow_watermark.hooks.delta import DeltaWatermarkHook
 from tests.engines.spark import spark_session
 from tests.support.lake import at
 
@@ -72,6 +73,7 @@ def test_a_table_with_every_feature(spark, delta):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.usefixtures("ledger_file")
 def test_saving_over_part_of_a_table_is_no_replacement(spark, delta):
     def save(id, **options):
         rows = (
@@ -87,5 +89,49 @@ def test_saving_over_part_of_a_table_is_no_replacement(spark, delta):
     save(1)
     assert save(2, partitionOverwriteMode="dynamic") == (True, Kind.APPEND)
     assert save(2, partitionOverwriteMode="dynamic") == (True, Kind.REWRITE)
+    with delta.edit(delta.version) as actions:  # As older releases log it.
+        actions[0]["commitInfo"]["operationParameters"] = {}
+    (delta.log / f".{delta.file(delta.version).name}.crc").unlink()
     assert save(2, replaceWhere="id = 2") == (True, Kind.REWRITE)
+    hook = DeltaWatermarkHook()
+    hook.declare_watermark(delta.path, at("10:00"))
     assert save(3) == (False, Kind.APPEND)
+    assert hook.declare_watermark(delta.path, at("11:00"), at("10:00")).watermark.time == at("11:00")
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.usefixtures("ledger_file")
+def test_what_spark_writes_in_another_zone(spark, delta):
+    """A vector column, local partition values, statistics only as a struct, and a restore to a time."""
+    from pyspark.ml.functions import array_to_vector
+    from pyspark.sql.functions import array, lit
+
+    hook, table = DeltaWatermarkHook(), f"delta.`{delta.path}`"
+    settings = {"event-time-column": "ts", "event-time-timezone": "Europe/Paris", "window-commits": 1}
+    spark.conf.set("spark.sql.session.timeZone", "Europe/Paris")
+    spark.conf.set("spark.databricks.delta.write.utcTimestampPartitionValues", "false")
+    for option, value in (("writeStatsAsJson", "false"), ("writeStatsAsStruct", "true")):
+        spark.conf.set(f"spark.databricks.delta.properties.defaults.checkpoint.{option}", value)
+    spark.conf.set("spark.databricks.delta.properties.defaults.checkpointInterval", "1")
+
+    def append(time):
+        rows = spark.sql(values((1, time))).withColumn("features", array_to_vector(array(lit(1.0))))
+        rows = rows.selectExpr("*", "TIMESTAMP '9999-12-31 00:00:00Z' AS valid_to")
+        rows.write.format("delta").partitionBy("ts").mode("append").save(delta.path)
+
+    append("09:00:00")
+    append("10:00:00")
+    assert delta.action(1, "add")["partitionValues"] == {"ts": "2026-03-01 11:00:00"}
+    assert hook.publish_watermark(delta.path, settings=settings).watermark.time == at("10:00")
+    log = DeltaCatalog().load(DeltaLakeTable(delta.path))
+    assert [file.bounds[log.fields()[0].id] for file in log.live_files(log.fields()[:1])] == [(1, 1, 0)] * 2
+
+    append("11:00:00")
+    spark.conf.set(
+        "spark.sql.session.timeZone", "UTC"
+    )  # In any other, Spark misreads the time to restore to.
+    for version, state in ((1, "advancing"), (0, "rolled back")):
+        history = spark.sql(f"DESCRIBE HISTORY {table}").where(f"version = {version}")
+        [[time]] = history.selectExpr("CAST(timestamp AS STRING)").collect()
+        spark.sql(f"RESTORE TABLE {table} TO TIMESTAMP AS OF '{time}'")
+        assert hook.get_status(delta.path).state == state

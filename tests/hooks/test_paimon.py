@@ -8,7 +8,7 @@ import pytest
 from airflow_watermark.core.model.status import State
 from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.formats.paimon.storage import LocalStorage
+from airflow_watermark.formats.storage.base import LocalStorage
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
 from tests.support.lake import at
 from tests.support.paimon import LONG_MAX
@@ -155,7 +155,7 @@ def test_a_local_table_is_read_without_pyarrow_or_pyiceberg(paimon):
     paimon.commit("10:00")
     code = """
 import sys
-from airflow_watermark.formats.paimon import catalog, reader
+from airflow_watermark.formats.paimon import adapter, reader
 assert "airflow" not in sys.modules
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
 assert PaimonWatermarkHook().get_watermark("lake.orders")

@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_watermark.formats.paimon.storage import Storage
+from airflow_watermark.formats.storage.base import Storage
 
 
 @pytest.fixture

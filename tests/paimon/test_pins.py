@@ -32,8 +32,11 @@ class TestFirstSnapshot:
     def test_takes_logarithmic_reads(self, paimon, calls):
         for minute in range(256):
             paimon.commit(ms("00:00") + minute * 60_000)
-        assert pinned(paimon, "01:00", first_snapshot=True).watermark.snapshot_id == 61
-        assert len(calls) < 25
+        reader = paimon.reader(first_snapshot=True)
+        status = reader.read()
+        calls.clear()
+        assert reader.pin(status, ms("01:00")).watermark.snapshot_id == 61
+        assert len(calls) < 19
 
     def test_expiry_that_hides_it_is_an_error_and_other_expiry_is_not(self, paimon):
         for time in ("08:30", "09:30", "10:30", "11:30"):

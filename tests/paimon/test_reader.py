@@ -5,7 +5,8 @@ import pytest
 
 from airflow_watermark.core.model.status import State
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
-from airflow_watermark.formats.paimon.history import MAX_WALK
+from airflow_watermark.formats.paimon.table import MAX_WALK
+from airflow_watermark.formats.paimon.timeline import NEAR
 from tests.support.lake import at, clock
 from tests.support.paimon import LONG_MAX, LONG_MIN, ms, snapshot_json
 
@@ -107,7 +108,7 @@ def test_the_true_newest_snapshot_whatever_the_hint(paimon, hint):
     assert watermark(paimon) == (at("11:00"), 3)
 
 
-def test_a_poll_with_a_good_hint_is_six_reads_and_no_listing_at_any_size(paimon, calls):
+def test_a_poll_with_a_good_hint_is_five_reads_and_no_listing_at_any_size(paimon, calls):
     counts = []
     for size in (10, 10_000):
         for snapshot_id in range(1, size):
@@ -115,10 +116,12 @@ def test_a_poll_with_a_good_hint_is_six_reads_and_no_listing_at_any_size(paimon,
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(snapshot_json(snapshot_id, snapshot_id)))
         paimon.commit("10:59:59.999")
-        calls.clear()
-        assert watermark(paimon) == (at("11:00"), size)
-        counts.append([method for method, _ in calls])
-    assert counts == [["read"] * 6] * 2
+        reader = paimon.reader()
+        for _ in range(2):
+            calls.clear()
+            assert reader.read().watermark.snapshot_id == size
+            counts.append([method for method, _ in calls])
+    assert counts == [["read"] * (4 + NEAR), ["read"] * 5] * 2
 
 
 def test_ids_given_out_again_after_a_rollback_are_read_again(paimon):

@@ -10,9 +10,8 @@ from pyarrow import fs
 from airflow_watermark.core.model.status import State
 from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
-from airflow_watermark.formats.paimon.adapter import PaimonCatalog
-from airflow_watermark.formats.paimon.catalog import open_catalog
-from airflow_watermark.formats.paimon.storage import LocalStorage
+from airflow_watermark.formats.paimon.adapter import PaimonCatalog, open_metastore
+from airflow_watermark.formats.storage.base import LocalStorage
 from tests.support.lake import at
 from tests.support.paimon import Paimon, ms
 from tests.support.paimon_data import PaimonRows
@@ -63,7 +62,7 @@ def test_s3(paimon, s3_port):
     assert tagged.pin(status, ms("10:00")).tags == {ms("10:00"): "2026-03-01 09"}
     assert tagged.pin(status, ms("11:00")).watermark is None
     assert paimon.reader("lake.other").read().state == State.MISSING
-    assert "has 1 database." in open_catalog(paimon.options).check()
+    assert "has 1 database." in open_metastore(paimon.options).check()
 
 
 def test_data_files_on_s3(s3_port):
@@ -151,7 +150,7 @@ def test_an_s3_endpoint_that_hangs_times_out(paimon):
 def test_paimons_option_names_reach_pyarrow(monkeypatch, system, options, expected):
     given = {}
     monkeypatch.setattr(fs, system, lambda *_, **arguments: given.update(arguments))
-    open_catalog(options)
+    open_metastore(options)
     assert expected.items() <= given.items()
 
 
@@ -203,5 +202,5 @@ def test_a_disk_fault_is_never_a_missing_table(paimon, monkeypatch, fault, error
 )
 def test_wrong_options(options, message):
     with pytest.raises(ConfigurationError, match=message) as raised:
-        open_catalog(options)
+        open_metastore(options)
     assert SECRET not in str(raised.value)

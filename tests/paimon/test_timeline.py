@@ -9,9 +9,9 @@ from airflow_watermark.core.model.status import State
 from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.exceptions import MalformedStateError
-from airflow_watermark.formats.paimon.catalog import open_catalog
-from airflow_watermark.formats.paimon.history import MAX_WALK
+from airflow_watermark.formats.paimon.adapter import open_metastore
 from airflow_watermark.formats.paimon.reader import PaimonReader
+from airflow_watermark.formats.paimon.table import MAX_WALK
 from tests.support.lake import at, clock
 from tests.support.paimon import ms
 
@@ -153,7 +153,7 @@ def test_a_long_backlog_is_read_once_for_all_the_readers_of_a_catalog(vectors, c
     vectors.tag("2026-03-01 10", tagged)
     for n in range(MAX_WALK + 20):
         append(vectors, ms("11:02") + n, f"f{n}")
-    catalog = open_catalog(vectors.options)
+    catalog = open_metastore(vectors.options)
 
     def reader(**options):
         return PaimonReader(catalog, PaimonTable("lake.orders", **options))

@@ -43,6 +43,21 @@ class Delta:
             merge.when_matched_update_all().when_not_matched_insert_all().execute()
         return self.version
 
+    def add_column(self, name, *times, committed=None):
+        """By a merge, for which deltalake gives the table a new id."""
+        source = rows(*times).append_column(name, pa.array(["x"] * len(times)))
+        with self.dated(committed):
+            merge = self.open().merge(source, "false", source_alias="s", target_alias="t", merge_schema=True)
+            merge.when_not_matched_insert_all().execute()
+        return self.version
+
+    def save_as_table(self, *times, committed=None, **options):
+        """An overwrite, as Spark logs that of `saveAsTable`."""
+        self.append(*times, committed=committed, mode="overwrite", **options)
+        with self.edit(self.version) as actions:
+            actions[0]["commitInfo"] |= {"operation": "CREATE OR REPLACE TABLE AS SELECT"}
+        return self.version
+
     @contextmanager
     def dated(self, committed):
         """Gives the block's commit that time, or Python's. The writer's clock cannot be set."""

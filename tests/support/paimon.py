@@ -12,7 +12,7 @@ from pyarrow import orc, parquet
 
 from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.core.model.times import to_millis
-from airflow_watermark.formats.paimon.catalog import open_catalog
+from airflow_watermark.formats.paimon.adapter import open_metastore
 from airflow_watermark.formats.paimon.reader import PaimonReader
 from tests.support.lake import at
 
@@ -100,12 +100,23 @@ class Paimon:
         fields["deltaManifestList"] = self._write_manifest("manifest-list", _MANIFEST_LIST, delta, name)
         return self.commit(watermark, name, **fields)
 
+    def merge_manifests(self, schema, entries, name):
+        """The next commit starts from one manifest of these entries."""
+        merged = {
+            "_NUM_ADDED_FILES": len(entries),
+            "_NUM_DELETED_FILES": 0,
+            "_MIN_BUCKET": 0,
+            "_MIN_LEVEL": 0,
+        }
+        merged["_FILE_NAME"] = self._write_manifest("manifest", schema, entries, name)
+        self._manifests[name, self.newest(name)] = [merged]
+
     def newest(self, name="lake.orders"):
         return max(self._ids(name, None, "snapshot"), default=0)
 
     def reader(self, name="lake.orders", **options):
         """A reader that needs no Airflow. The options are `PaimonTable`'s."""
-        catalog = open_catalog(self.options)
+        catalog = open_metastore(self.options)
         return PaimonReader(catalog, PaimonTable(name, **options))
 
     def tag(self, tag, snapshot_id, name="lake.orders", branch=None):

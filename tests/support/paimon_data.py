@@ -3,6 +3,7 @@
 import io
 import struct
 import uuid
+from copy import copy
 from datetime import datetime
 from urllib.parse import quote
 
@@ -28,6 +29,8 @@ _FILE = record(
     _DELETE_ROW_COUNT=["null", "long"],
     _VALUE_STATS_COLS=["null", {"type": "array", "items": "string"}],
     _EXTERNAL_PATH=["null", "string"],
+    _FIRST_ROW_ID=["null", "long"],
+    _WRITE_COLS=["null", {"type": "array", "items": "string"}],
 )
 _MANIFEST = record("entry", _KIND="int", _PARTITION="bytes", _BUCKET="int", _FILE=_FILE)
 _AVRO = {"ts": {"type": "long", "logicalType": "timestamp-micros"}, "shard": "string"}
@@ -68,20 +71,26 @@ class PaimonRows:
         self._schema_id = -1
         self.alter()
 
+    def at(self, paimon):
+        """A writer of this table, which has been copied or moved to that warehouse."""
+        other = copy(self)
+        other.paimon, other._live, paimon._manifests = paimon, dict(self._live), dict(self.paimon._manifests)
+        return other
+
     def alter(self, **renamed):
         self.names |= renamed
         types = {self.names[name]: kind for name, kind in self.types.items()}
         self.paimon.create(self.name, self.options, types=types, **self.keys)
         self._schema_id += 1
 
-    def append(self, *times, shard="a", committed=None, watermark=None, **file):
-        return self._commit(
-            "APPEND", [self._write(rows(*times, shard=shard), **file)], [], committed, watermark
-        )
+    def append(self, *times, shard="a", committed=None, watermark=None, snapshot=None, **file):
+        """Takes times as `rows` does, or one Arrow table. `snapshot` has more fields for its JSON."""
+        data = times[0] if times and isinstance(times[0], pa.Table) else rows(*times, shard=shard)
+        return self._commit("APPEND", [self._write(data, **file)], [], committed, watermark, **snapshot or {})
 
-    def overwrite(self, *times, shard="a", committed=None):
+    def overwrite(self, *times, shard="a", committed=None, level=5):
         """With no times, it truncates."""
-        added = [self._write(rows(*times, shard=shard), level=5)] if times else []
+        added = [self._write(rows(*times, shard=shard), level=level)] if times else []
         return self._commit("OVERWRITE", added, self.files, committed)
 
     def mask(self, *times, committed=None):
@@ -93,14 +102,32 @@ class PaimonRows:
         raised = [{**entry, "_FILE": {**entry["_FILE"], "_LEVEL": 5}} for entry in self.files]
         return self._commit("COMPACT", raised, self.files, committed)
 
-    def commit_nothing(self):
-        return self._commit("APPEND", [], [], None)
+    def commit_nothing(self, **snapshot):
+        return self._commit("APPEND", [], [], None, **snapshot)
+
+    def merge_manifests(self):
+        self.paimon.merge_manifests(_MANIFEST, self.files, self.name)
+
+    def roll_back_as_latest(self, to):
+        """As Flink's procedure does."""
+        target, kept = self.paimon.snapshot(to, self.name), self._live[to]
+        self.paimon.tag(f"rollback-to-as-latest-{to}-{uuid.uuid4()}", to, self.name)
+        self.merge_manifests()
+        added, removed = ([e for e in a if e not in b] for a, b in ((kept, self.files), (self.files, kept)))
+        user = f"rollback-to-as-latest-{uuid.uuid4()}"
+        return self._commit("OVERWRITE", added, removed, None, target.get("watermark"), commitUser=user)
+
+    def replace(self, types, **snapshot):
+        """As `REPLACE TABLE` does: no rows, then a schema whose ids start again."""
+        self._commit("OVERWRITE", [], self.files, None, **snapshot)
+        self.types, self.names = types, {name: name for name in types}
+        self.alter()
 
     @property
     def files(self):
         return self._live[self.paimon.newest(self.name)]
 
-    def _commit(self, kind, added, removed, committed, watermark=None):
+    def _commit(self, kind, added, removed, committed, watermark=None, **snapshot):
         live = [entry for entry in self.files if entry not in removed] + added
         snapshot_id = self.paimon.commit_entries(
             watermark,
@@ -111,19 +138,23 @@ class PaimonRows:
             committed=committed,
             totalRecordCount=_count(live),
             deltaRecordCount=_count(added) - _count(removed),
+            **snapshot,
         )
         self._live[snapshot_id] = live
         return snapshot_id
 
-    def _write(self, table, level=0, statistics=True, kinds=None, external=None):
-        """`kinds` gives each row's kind, of which 1 and 3 retract. `external` is a directory."""
+    def _write(self, table, level=0, statistics=True, kinds=None, external=None, **recorded):
+        """`kinds` gives each row's kind, of which 1 and 3 retract. `external` is a directory.
+
+        The rest goes into the file's entry in the manifest.
+        """
         values = {name: table[name].to_pylist() for name in table.column_names}
         present = [[value for value in column if value is not None] for column in values.values()]
         partition = {key: values[key][0] for key in self.keys["partition_keys"]}
         if self.keys["primary_keys"]:
             table = table.append_column("_VALUE_KIND", pa.array(kinds or [0] * len(table), pa.int8()))
         name, content = f"data-{uuid.uuid4()}-0.{self.options['file.format']}", self._encode(table)
-        folders = [f"{key}={quote(value, safe='')}" for key, value in partition.items()]
+        folders = [f"{key}={quote(str(value), safe='')}" for key, value in partition.items()]
         path = external / name if external else "/".join([*folders, "bucket-0", name])
         self.paimon.write(path, content, self.name)
         present = present if statistics else []
@@ -141,6 +172,7 @@ class PaimonRows:
             "_DELETE_ROW_COUNT": sum(kind % 2 for kind in kinds or ()),
             "_VALUE_STATS_COLS": None if statistics else [],
             "_EXTERNAL_PATH": f"file:{path}" if external else None,
+            **recorded,
         }
         return {"_KIND": 0, "_PARTITION": binary_row([*partition.values()]), "_BUCKET": 0, "_FILE": file}
 

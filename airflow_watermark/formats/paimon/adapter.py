@@ -4,30 +4,30 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.redaction import describe_error
 from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.core.model.times import parse_zone
 from airflow_watermark.core.rules.clocks import is_believable
 from airflow_watermark.engine.ports import Catalog
-from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError, prefixed
-from airflow_watermark.formats.paimon.catalog import open_catalog
-from airflow_watermark.formats.paimon.clock import RowClock
-from airflow_watermark.formats.paimon.history import recent
+from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.formats.paimon.filesystem import FileMetastore
 from airflow_watermark.formats.paimon.log import PaimonLog
-from airflow_watermark.formats.paimon.metadata import END_OF_INPUT
-from airflow_watermark.formats.paimon.names import address_of, check_name, join_table
+from airflow_watermark.formats.paimon.metadata import END_OF_INPUT, address_of, check_name, join_table
 from airflow_watermark.formats.paimon.reader import PaimonReader
+from airflow_watermark.formats.paimon.table import Metastore
+from airflow_watermark.formats.paimon.timeline import RowClock
+from airflow_watermark.formats.storage.arrow import ArrowStorage
+from airflow_watermark.formats.storage.base import open_storage, table_faults
 
 
 class PaimonCatalog(Catalog):
     """Making one checks the options, and reads nothing."""
 
     def __init__(self, options: Mapping[str, object]) -> None:
-        self.client = open_catalog(options)
+        self.client = open_metastore(options)
         self._options = {key: str(value) for key, value in options.items()}
 
     def load(self, ref: PaimonTable) -> PaimonLog:
@@ -45,7 +45,7 @@ class PaimonCatalog(Catalog):
                 schema = table.schema(latest.schema_id if latest else 0)
             # With no snapshot, nothing would show that the table was made again.
             if log is None or latest is None or (latest, schema) != (log.latest, log.schema):
-                log = PaimonLog(table, latest, schema)
+                log = PaimonLog(table, latest, schema, is_polled=log is not None)
             return log
 
         return poll
@@ -65,11 +65,9 @@ class PaimonCatalog(Catalog):
 
     def own_past(self, ref: PaimonTable) -> Iterator[tuple[int, int]]:
         with self.faults(ref.table):
-            table, clock = (
-                self.client.table(*address_of(ref)),
-                RowClock(parse_zone(ref.timezone, what="timezone")),
-            )
-            for snapshot in recent(table, table.latest()):
+            table = self.client.table(*address_of(ref))
+            clock = RowClock(parse_zone(ref.timezone, what="timezone"))
+            for snapshot in table.recent(table.latest()):
                 if snapshot.watermark not in (None, END_OF_INPUT):
                     watermark = clock.watermark(snapshot)
                     if is_believable(watermark, now_millis()):
@@ -78,18 +76,34 @@ class PaimonCatalog(Catalog):
     def why_missing(self, ref: Any) -> str:
         return self.client.table(*address_of(ref)).why_missing()
 
-    @contextmanager
-    def faults(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except WatermarkError as error:
-            if str(error).startswith((f"{name}: ", f"Paimon table {name!r}")):
-                raise
-            raise prefixed(name, error) from None
-        except OSError as error:  # From a data file, once it is open.
-            raise UnavailableError(
-                f"{name}: the storage failed ({describe_error(error, self._options)})."
-            ) from None
+    def faults(self, name: str) -> AbstractContextManager[None]:
+        return table_faults(name, self._options)
+
+
+def open_metastore(given: Mapping[str, object]) -> Metastore:
+    """Checks the options, and reads nothing yet."""
+    options = {key.strip(): str(value).strip() for key, value in given.items() if value not in (None, "")}
+    metastore = options.get("metastore", "filesystem").lower()
+    if metastore == "rest":
+        from airflow_watermark.formats.paimon.rest import RestMetastore
+
+        return RestMetastore(options)
+    if metastore != "filesystem":
+        raise ConfigurationError(
+            f"metastore {options['metastore']!r} is not supported. Use 'rest' or 'filesystem'. A Hive or "
+            "JDBC catalog that keeps its tables at <warehouse>/<database>.db/<table> can be read as "
+            "'filesystem'."
+        )
+    if "uri" in options and "metastore" not in options:
+        # The files under a REST catalog can be ahead of what it has committed.
+        raise ConfigurationError(
+            "uri is set but metastore is not. Set metastore to 'rest', or to 'filesystem' to ignore the uri."
+        )
+    if not options.get("warehouse"):
+        raise ConfigurationError(
+            'no warehouse is set. Give it as in Paimon\'s catalog options: {"warehouse": "s3://bucket/path"}.'
+        )
+    return FileMetastore(open_storage(options["warehouse"], options, ArrowStorage))
 
 
 def from_options(place: str, options: Mapping[str, str]) -> Catalog:

@@ -1,27 +1,38 @@
-"""A manifest's entry as a data file: its bounds, and a scan of its columns."""
+"""A manifest's entry as a data file: its bounds, and where it is."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import date, datetime, timedelta
 
 from airflow_watermark.engine.ports import Bounds, DataFile, Field, FieldType
-from airflow_watermark.formats.paimon.columns import Column
-from airflow_watermark.formats.paimon.metadata import Schema
-from airflow_watermark.formats.paimon.rows import arity, read_value
+from airflow_watermark.formats.paimon.manifests import Record
+from airflow_watermark.formats.paimon.metadata import is_safe, malformed
+from airflow_watermark.formats.paimon.schema import (
+    PaimonColumn,
+    PaimonSchema,
+    Value,
+    arity,
+    can_read,
+    read_value,
+)
+
+_ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{}\[\]^]""")
+_POSTPONED = -2
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class StoredFile:
     """What a scan needs to know of a file."""
 
-    entry: Mapping[str, Any]
+    entry: Record
     #: The schema that it was written with.
-    schema: Schema
+    schema: PaimonSchema
     #: Some of its rows may retract earlier ones. They carry old values, and are no evidence.
     retracts: bool
 
 
-def data_file(entry: Mapping[str, Any], schema: Schema, fields: Sequence[Field]) -> DataFile | None:
+def data_file(entry: Record, schema: PaimonSchema, fields: Sequence[Field]) -> DataFile | None:
     """None for a file that brings no rows."""
     file = entry["_FILE"]
     rows, retractions = file.get("_ROW_COUNT") or None, file.get("_DELETE_ROW_COUNT")
@@ -38,10 +49,12 @@ def data_file(entry: Mapping[str, Any], schema: Schema, fields: Sequence[Field])
         for field, column in columns.items()
         if column.field.type is field.type is not FieldType.OTHER and not retracts
     }
-    return DataFile(file["_FILE_NAME"], None if retracts else rows, bounds, Stored(entry, schema, retracts))
+    return DataFile(
+        file["_FILE_NAME"], None if retracts else rows, bounds, StoredFile(entry, schema, retracts)
+    )
 
 
-def recorded_bounds(entry: Mapping[str, Any], schema: Schema, column: Column) -> Bounds:
+def recorded_bounds(entry: Record, schema: PaimonSchema, column: PaimonColumn) -> Bounds:
     """Those of all its rows, retractions too."""
     file, name = entry["_FILE"], column.field.name
     if column in schema.partition_columns:
@@ -62,8 +75,74 @@ def recorded_bounds(entry: Mapping[str, Any], schema: Schema, column: Column) ->
     return Bounds(low, high, nulls)
 
 
-def _value(row: bytes, index: int, column: Column) -> int | str | None:
+def _value(row: bytes, index: int, column: PaimonColumn) -> int | str | None:
     value = read_value(row, index, column)
     assert value is None or isinstance(value, int | str)
     is_time = column.field.type in (FieldType.TIMESTAMP, FieldType.INSTANT)
     return value // 1000 if is_time and isinstance(value, int) else value
+
+
+def data_paths(file: StoredFile, names_in: Callable[[str], list[str]]) -> Iterator[str]:
+    """Where it may be in the table's directory, the likeliest first.
+
+    Manifests give only its name, its bucket and its partition's values, which writers spell in their own
+    ways. Where a type has too many spellings to try, ``names_in`` lists a folder. The name is unique.
+    """
+    schema, entry, name = file.schema, file.entry, file.entry["_FILE"]["_FILE_NAME"]
+    if not is_safe(name):
+        raise malformed("its metadata", f"names the data file {name!r:.80}, which is not a file name")
+    bucket = "postpone" if entry["_BUCKET"] == _POSTPONED else entry["_BUCKET"]
+
+    def under(folder: str, index: int) -> Iterator[str]:
+        if index == len(schema.partition_columns):
+            yield f"{folder}bucket-{bucket}/{name}"
+            return
+        column = schema.partition_columns[index]
+        known = (
+            _folders(schema, column, read_value(entry["_PARTITION"], index, column))
+            if can_read(column)
+            else []
+        )
+        for each in known:
+            yield from under(f"{folder}{each}/", index + 1)
+        if column.field.type in (FieldType.INSTANT, FieldType.OTHER):
+            keys = (f"{_escape(column.field.name)}=", f"{column.field.name}=")
+            for each in names_in(folder):
+                if each.startswith(keys) and each not in known:
+                    yield from under(f"{folder}{each}/", index + 1)
+
+    directory = schema.options.get("data-file.path-directory", "").rstrip("/")
+    return under(directory and f"{directory}/", 0)
+
+
+def _folders(schema: PaimonSchema, column: PaimonColumn, value: Value) -> list[str]:
+    """Java's two names for a partition's folder, then pypaimon's, which escapes nothing."""
+    default, key = schema.options.get("partition.default-name", "__DEFAULT_PARTITION__"), column.field.name
+    legacy, cast, python = (text if text.strip() else default for text in _spellings(value, column))
+    java = [legacy, cast] if schema.option("partition.legacy-name", "true") == "true" else [cast, legacy]
+    plain = [] if ".." in python.split("/") else [f"{key}={python}"]
+    return list(dict.fromkeys([*(f"{_escape(key)}={_escape(text)}" for text in java), *plain]))
+
+
+def _escape(text: str) -> str:
+    return _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def _spellings(value: Value, column: PaimonColumn) -> tuple[str, str, str]:
+    """Java's ``toString`` of the stored value, its cast to text, and Python's ``str``."""
+    if isinstance(value, bool):
+        return str(value).lower(), str(value).lower(), str(value)
+    if isinstance(value, int) and column.field.type is FieldType.DATE:
+        day = (date(1970, 1, 1) + timedelta(value)).isoformat()
+        return str(value), day, day
+    if isinstance(value, int) and column.field.type in (FieldType.TIMESTAMP, FieldType.INSTANT):
+        seconds, nanos = divmod(value, 10**9)
+        time, digits = datetime.fromisoformat("1970-01-01") + timedelta(seconds=seconds), f"{nanos:09d}"
+        start = time.isoformat("T", "seconds" if time.second or nanos else "minutes")
+        return (
+            f"{start}.{re.sub('(000)+$', '', digits)}".rstrip("."),
+            f"{time}.{digits.rstrip('0').ljust(column.precision, '0')}".rstrip("."),
+            str(time.replace(microsecond=nanos // 1000)),
+        )
+    text = "" if value is None else str(value)
+    return text, text, text

@@ -1,20 +1,21 @@
-"""Paimon's JSON metadata as values, and what any catalog must be able to say about a table."""
+"""Paimon's JSON metadata as values, and the names that become parts of a path or a URL."""
 
 import json
-import uuid
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import IO, Any, Protocol, TypeVar
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from airflow_watermark.core.model.times import parse_duration
-from airflow_watermark.exceptions import MalformedStateError
-from airflow_watermark.formats.paimon.columns import Column, parse_columns
-
-T = TypeVar("T")
+from airflow_watermark.core.model.tables import PaimonTable, check_table_name
+from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.formats.paimon.schema import PaimonSchema, parse_columns
 
 #: Java's ``Long.MIN_VALUE`` and ``Long.MAX_VALUE``, as Flink uses them for watermarks.
 NO_WATERMARK = -(2**63)
 END_OF_INPUT = 2**63 - 1
+
+_UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f\ud800-\udfff]")
+_QUOTED = re.compile(r"(`[^`]+`|[^`.]+)\.(`[^`]+`|[^`.]+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,90 +33,14 @@ class Snapshot:
     manifest_lists: tuple[str, ...]
     #: The rows in the table's files after it, where it says.
     rows: int | None
-
-
-@dataclass(frozen=True, slots=True)
-class Schema:
-    has_primary_key: bool = False
-    options: Mapping[str, str] = field(default_factory=dict)
-    id: int | None = None
-    columns: tuple[Column, ...] = ()
-    partition_columns: tuple[Column, ...] = ()
-
-    def column(self, field_id: int) -> Column | None:
-        return next((column for column in self.columns if column.field.id == field_id), None)
-
-    def option(self, key: str, default: str = "") -> str:
-        """An option that is a keyword, which Paimon matches in any letter case."""
-        return self.options.get(key, default).strip().lower()
-
-
-class Metadata(Protocol):
-    """One branch of one table. Nothing is cached by id, as a rollback gives ids out again."""
-
-    def latest(self) -> Snapshot | None:
-        """None before the first commit. Raises ``TableNotFoundError`` without a table."""
-        ...
-
-    def why_missing(self) -> str: ...
-
-    def snapshot(self, snapshot_id: int) -> Snapshot | None: ...
-
-    def earliest(self, latest: Snapshot) -> Snapshot:
-        """The oldest that has not expired."""
-        ...
-
-    def old_schema(self, schema_id: int) -> Schema:
-        """One that a data file was written with."""
-        ...
-
-    def identity(self) -> str:
-        """It changes when the table is dropped and made again."""
-        ...
-
-    def open(self, path: str) -> IO[bytes]:
-        """A data file, by its URL or its path in the table's directory. Raises ``FileNotFoundError``."""
-        ...
-
-    def schema(self, at_least: int) -> Schema:
-        """The current schema, whose id is known to be ``at_least`` or higher."""
-        ...
-
-    def next_snapshot(self, consumer_id: str) -> int | None:
-        """The first snapshot that a consumer has not finished."""
-        ...
-
-    def tag(self, name: str) -> Snapshot | None: ...
-
-    def tag_names(self) -> list[str]: ...
-
-    def location(self) -> str:
-        """The table's directory; empty if the catalog does not say."""
-        ...
-
-    def manifest(self, name: str) -> bytes | None:
-        """A manifest or a manifest list."""
-        ...
-
-    def remember(self, key: Hashable, load: Callable[[], T]) -> T:
-        """``load()``, or what it gave for this table and ``key`` a short while ago."""
-        ...
-
-
-class Catalog(Protocol):
-    """Safe to share between threads."""
-
-    def table(self, database: str, table: str, branch: str | None) -> Metadata:
-        """Does no I/O."""
-        ...
-
-    def databases(self) -> list[str]: ...
-
-    def tables(self, database: str) -> list[str]: ...
-
-    def check(self) -> str:
-        """Reach the catalog, and say in a sentence what was found."""
-        ...
+    #: Its ``commitUser``, by which Paimon's own procedures also sign.
+    writer: str
+    #: It brings a streaming job's rows. A batch's commit has the highest identifier.
+    is_streamed: bool
+    #: It names the table's deletion vectors, among other indexes.
+    index_manifest: str
+    #: With row tracking: every row so far has a lower id.
+    next_row_id: int | None
 
 
 def malformed(where: str, problem: str) -> MalformedStateError:
@@ -125,7 +50,9 @@ def malformed(where: str, problem: str) -> MalformedStateError:
 def parse_json(content: bytes, where: str) -> object:
     try:
         return json.loads(content)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise malformed(where, "holds JSON that is nested too deeply") from None
+    except ValueError as error:
         raise malformed(where, f"is not JSON ({error})" if content else "is empty") from None
 
 
@@ -133,7 +60,11 @@ def parse_snapshot(document: object, where: str, expected_id: int | None = None)
     fields = as_object(document, where)
     watermark = NO_WATERMARK if fields.get("watermark") is None else _long(fields, "watermark", where)
     is_overwrite = fields.get("commitKind") == "OVERWRITE"
-    rows = total if type(total := fields.get("totalRecordCount")) is int else None
+    rows, added, next_row_id = (
+        value if type(value := fields.get(key)) is int else None
+        for key in ("totalRecordCount", "deltaRecordCount", "nextRowId")
+    )
+    is_batch = fields.get("commitIdentifier") == END_OF_INPUT
     snapshot = Snapshot(
         id=_long(fields, "id", where),
         committed_at=_long(fields, "timeMillis", where),
@@ -144,13 +75,17 @@ def parse_snapshot(document: object, where: str, expected_id: int | None = None)
         empties=is_overwrite and (rows == 0 or (rows is None and fields.get("operation") == "TRUNCATE")),
         manifest_lists=tuple(str(fields.get(key) or "") for key in ("baseManifestList", "deltaManifestList")),
         rows=rows,
+        writer=str(fields.get("commitUser") or ""),
+        is_streamed=fields.get("commitKind") == "APPEND" and added != 0 and not is_batch,
+        index_manifest=str(fields.get("indexManifest") or ""),
+        next_row_id=next_row_id,
     )
     if expected_id not in (None, snapshot.id):
         raise malformed(where, f"has id {snapshot.id}, not {expected_id}")
     return snapshot
 
 
-def parse_schema(document: object, where: str, schema_id: int | None) -> Schema:
+def parse_schema(document: object, where: str, schema_id: int) -> PaimonSchema:
     fields = as_object(document, where)
     options = {key: str(value) for key, value in as_object(fields.get("options") or {}, where).items()}
     try:
@@ -159,16 +94,11 @@ def parse_schema(document: object, where: str, schema_id: int | None) -> Schema:
         partition = tuple(by_path[(name,)] for name in fields.get("partitionKeys") or ())
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise malformed(where, f"has fields that cannot be understood ({error!r:.80})") from None
-    return Schema(bool(fields.get("primaryKeys")), options, schema_id, columns, partition)
+    return PaimonSchema(bool(fields.get("primaryKeys")), options, schema_id, columns, partition)
 
 
 def parse_consumer(document: object, where: str) -> int:
     return _long(as_object(document, where), "nextSnapshot", where)
-
-
-def parse_span(value: str, what: str) -> int:
-    """Milliseconds in a duration option. Paimon and Hadoop read a bare number as milliseconds."""
-    return parse_duration(f"{value} ms" if value.strip().isdigit() else value, what=what)
 
 
 def as_object(document: object, where: str) -> dict[str, Any]:
@@ -186,5 +116,42 @@ def _long(fields: Mapping[str, Any], key: str, where: str) -> int:
     return value
 
 
-def identity_of(*parts: object) -> str:
-    return str(uuid.uuid5(uuid.NAMESPACE_URL, json.dumps(["paimon", *parts])))
+def is_safe(name: str) -> bool:
+    """Whether a name stays one path segment, of a length that file systems take."""
+    return bool(name.strip(". ")) and not _UNSAFE.search(name) and len(name.encode()) <= 240
+
+
+def check_name(value: object, what: str) -> str:
+    name = str(value).strip()
+    if not is_safe(name):
+        raise ConfigurationError(
+            f"{what} {value!r} is not a valid name. Give the name alone, as Paimon shows it: "
+            "not empty, not a path, and at most 240 bytes."
+        )
+    return name
+
+
+def split_table(table: object) -> tuple[str, str]:
+    """Database and table. As in Flink SQL, backticks quote a name that has a dot."""
+    match = _QUOTED.fullmatch(check_table_name(table))
+    if match is None:
+        raise ConfigurationError(
+            f"Table {table!r} is not 'database.table'. Leave out the catalog, which the connection "
+            "chooses, and put a name that has a dot in backticks."
+        )
+    database, name = (check_name(part.strip("`"), f"In table {table!r},") for part in match.groups())
+    if "$" in name:
+        raise ConfigurationError(
+            f"Table {table!r} is a system table or a branch. Name the table itself, and use branch."
+        )
+    return database, name
+
+
+def join_table(database: str, table: str) -> str:
+    return ".".join(f"`{part}`" if "." in part else part for part in (database, table))
+
+
+def address_of(ref: PaimonTable) -> tuple[str, str, str | None]:
+    """Database, table and branch. The main branch is None."""
+    branch = None if ref.branch is None else check_name(ref.branch, "branch")
+    return (*split_table(ref.table), None if branch == "main" else branch)

@@ -11,15 +11,13 @@ from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.core.model.times import HOUR, MINUTE, parse_zone, show_duration, show_time
 from airflow_watermark.core.rules.clocks import guarded
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError, prefixed
-from airflow_watermark.formats.paimon.clock import RowClock
-from airflow_watermark.formats.paimon.hidden import hidden_files
-from airflow_watermark.formats.paimon.history import MAX_WALK
 from airflow_watermark.formats.paimon.log import PaimonLog
-from airflow_watermark.formats.paimon.metadata import END_OF_INPUT, Catalog, Metadata, Schema, Snapshot
-from airflow_watermark.formats.paimon.names import address_of, check_name
-from airflow_watermark.formats.paimon.pins import first_snapshot, period_tag
-from airflow_watermark.formats.paimon.tags import tag_periods
-from airflow_watermark.formats.paimon.timeline import Finding, Timeline
+from airflow_watermark.formats.paimon.manifests import HidingRule
+from airflow_watermark.formats.paimon.metadata import END_OF_INPUT, Snapshot, address_of, check_name
+from airflow_watermark.formats.paimon.pins import first_snapshot, period_tag, tag_periods
+from airflow_watermark.formats.paimon.schema import PaimonSchema
+from airflow_watermark.formats.paimon.table import MAX_WALK, Metastore, TableMetadata
+from airflow_watermark.formats.paimon.timeline import Finding, RowClock, Timeline
 
 #: These only choose the reason that is given, never what is released.
 SILENT_AFTER = 30 * MINUTE
@@ -29,11 +27,11 @@ BEHIND_AFTER = HOUR
 class PaimonReader:
     """An ``OwnReader``. Making one checks the arguments, so a wrong one is reported without the table."""
 
-    def __init__(self, catalog: Catalog, ref: PaimonTable) -> None:
+    def __init__(self, metastore: Metastore, ref: PaimonTable) -> None:
         self._ref = ref
         self._name = str(ref.table).strip()
         with self._named():
-            self._table = catalog.table(*address_of(ref))
+            self._table = metastore.table(*address_of(ref))
             self._clock = RowClock(parse_zone(ref.timezone, what="timezone"))
             self._consumer = None if ref.consumer_id is None else check_name(ref.consumer_id, "consumer_id")
 
@@ -95,22 +93,25 @@ class PaimonReader:
         found = timeline.find(head)
         if found.carrier is None:
             return self._none(*self._why_none(head, found))
-        time = self._clock.watermark(found.carrier)
+        # Judged by the commit that brought it: the clock catching up with a wrong one does not make it right.
+        time = self._clock.watermark(timeline.repeating(found.carrier)[-1])
+        if untrusted := timeline.why_untrusted(head):
+            return self._none(*untrusted)
         state, reason = self._why(time, head, latest, found)
         watermark = watermark_at(time, found.snapshot_id)
         return Status(
             table=self._name, watermark=watermark, state=state, reason=reason, latest_snapshot_id=latest.id
         )
 
-    def _pin(self, table: Metadata, status: Status, snapshot_id: int, target: int) -> Status:
+    def _pin(self, table: TableMetadata, status: Status, snapshot_id: int, target: int) -> Status:
         if (latest := table.latest()) is None:
             return self._none(State.WARMING_UP, "it has no snapshot yet")
         schema = table.schema(latest.schema_id)
         timeline = self._timeline(table, schema)
         if self._ref.wait_for_tag:
-            pin = period_tag(timeline, self._clock, tag_periods(schema), target)
+            pin = period_tag(timeline, self._clock, tag_periods(schema), latest, target)
         else:
-            pin = first_snapshot(timeline, self._clock, min(snapshot_id, latest.id), target)
+            pin = first_snapshot(timeline, self._clock, latest, min(snapshot_id, latest.id), target)
         if pin.carrier is None:
             return self._none(State.HELD, pin.reason)
         watermark = watermark_at(self._clock.watermark(pin.carrier), pin.snapshot_id)
@@ -118,8 +119,8 @@ class PaimonReader:
         status = replace(status, latest_snapshot_id=latest.id)
         return replace(status, watermark=watermark, state=State.ADVANCING, reason=pin.reason, tags=tags)
 
-    def _timeline(self, table: Metadata, schema: Schema) -> Timeline:
-        hidden = hidden_files(schema, streaming=self._consumer is not None)
+    def _timeline(self, table: TableMetadata, schema: PaimonSchema) -> Timeline:
+        hidden = HidingRule.of(schema, streaming=self._consumer is not None)
         return Timeline(table, hidden, self._ref.release_on_end_of_input)
 
     def _why_none(self, head: Snapshot, found: Finding) -> tuple[State, str]:

@@ -2,30 +2,22 @@
 
 import re
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import requests
 
 from airflow_watermark.core.model.redaction import describe_error
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, UnavailableError
-from airflow_watermark.formats.paimon.history import search_earliest
-from airflow_watermark.formats.paimon.memo import Memo
-from airflow_watermark.formats.paimon.metadata import (
-    Schema,
-    Snapshot,
-    as_object,
-    identity_of,
-    malformed,
-    parse_consumer,
-    parse_json,
-    parse_schema,
-    parse_snapshot,
-)
-from airflow_watermark.formats.paimon.storage import Storage, open_storage
-from airflow_watermark.formats.paimon.stores import CONNECT_TIMEOUT, READ_TIMEOUT
+from airflow_watermark.formats.identity import TableIds, name_from
+from airflow_watermark.formats.paimon import metadata
+from airflow_watermark.formats.paimon.metadata import Snapshot, as_object, malformed, parse_snapshot
+from airflow_watermark.formats.paimon.schema import PaimonSchema
+from airflow_watermark.formats.paimon.table import ReadCache, TableMetadata
+from airflow_watermark.formats.storage.arrow import CONNECT_TIMEOUT, READ_TIMEOUT, ArrowStorage
+from airflow_watermark.formats.storage.base import Storage, open_storage
 from airflow_watermark.remote.http import LimitedSession, Server
 from airflow_watermark.remote.limits import Limits
 
@@ -42,7 +34,7 @@ class _NotFoundError(ConfigurationError):
     resource = ""
 
 
-class RestCatalog:
+class RestMetastore:
     def __init__(self, options: Mapping[str, str]) -> None:
         uri = options.get("uri", "").rstrip("/")
         if "@" in uri or "?" in uri:
@@ -54,7 +46,7 @@ class RestCatalog:
             raise ConfigurationError(
                 f"token.provider {provider!r} is not supported. Use 'bear', with a token."
             )
-        self.memo = Memo()
+        self.cache = ReadCache()
         self._uri = uri
         self._given = options
         self._merged: Mapping[str, str] | None = None
@@ -160,11 +152,11 @@ def _secrets(options: Mapping[str, str]) -> dict[str, str]:
     return {f"secret {key}" if key.startswith("header.") else key: value for key, value in options.items()}
 
 
-class RestTable:
-    def __init__(self, catalog: RestCatalog, database: str, table: str, branch: str | None) -> None:
+class RestTable(TableMetadata):
+    def __init__(self, catalog: RestMetastore, database: str, table: str, branch: str | None) -> None:
+        super().__init__(catalog.cache, database, table, branch)
         self._catalog = catalog
         self._path = ("databases", database, "tables", f"{table}$branch_{branch}" if branch else table)
-        self._branch = f"branch/branch-{branch}/" if branch else ""
         self._location = ""
         self._storage: Storage | None = None
         self._storage_until = 0.0
@@ -177,7 +169,7 @@ class RestTable:
 
     def why_missing(self) -> str:
         return (
-            f"the {'table or its branch' if self._branch else 'table'} does not exist yet in the REST catalog"
+            f"the {'table or its branch' if self.branch else 'table'} does not exist yet in the REST catalog"
         )
 
     def snapshot(self, snapshot_id: int) -> Snapshot | None:
@@ -186,32 +178,20 @@ class RestTable:
             None if found is None else parse_snapshot(found, _answer(f"snapshot {snapshot_id}"), snapshot_id)
         )
 
-    def earliest(self, latest: Snapshot) -> Snapshot:
-        return search_earliest(self, latest)
-
-    def schema(self, at_least: int) -> Schema:
+    def schema(self, at_least: int) -> PaimonSchema:
         table = self._load()
-        return parse_schema(table.get("schema"), _answer("schema"), table.get("schemaId"))
+        schema_id = given if type(given := table.get("schemaId")) is int else at_least
+        return metadata.parse_schema(table.get("schema"), _answer("schema"), schema_id)
 
-    def old_schema(self, schema_id: int) -> Schema:
-        where = f"{self._location}/{self._branch}schema/schema-{schema_id}"
-        content = self._with_storage(lambda storage: storage.read(f"{self._branch}schema/schema-{schema_id}"))
-        if content is None:
-            raise malformed(where, "is missing")
-        return parse_schema(parse_json(content, where), where, schema_id)
-
-    def identity(self) -> str:
+    def ids(self) -> TableIds:
         table = self._load()
-        known_by = table.get("id") or [self._location, table.get("createdAt")]
-        return identity_of(known_by, self._branch)
-
-    def open(self, path: str) -> IO[bytes]:
-        return self._with_storage(lambda storage: storage.open(path))
+        own = name_from("paimon", table.get("id") or [self._location, table.get("createdAt")], self.branch)
+        return TableIds(own, own, "rest")
 
     def next_snapshot(self, consumer_id: str) -> int | None:
         for consumer in _pages(self._get, "consumers"):
             if as_object(consumer, _answer("consumers")).get("consumerId") == consumer_id:
-                return parse_consumer(consumer, _answer(f"consumer {consumer_id!r}"))
+                return metadata.parse_consumer(consumer, _answer(f"consumer {consumer_id!r}"))
         return None
 
     def tag(self, name: str) -> Snapshot | None:
@@ -221,14 +201,11 @@ class RestTable:
     def tag_names(self) -> list[str]:
         return [str(name) for name in _pages(self._get, "tags")]
 
-    def manifest(self, name: str) -> bytes | None:
-        return self._with_storage(lambda storage: storage.read(f"manifest/{name}"))
-
-    def remember(self, key: Hashable, load: Callable[[], T]) -> T:
-        return self._catalog.memo.get((self._path, key), load)
-
     def location(self) -> str:
-        return str(self._get().get("path") or "")
+        return self._location or str(self._load().get("path") or "")
+
+    def has_table_at(self, location: str) -> bool:
+        return False  # The catalog gives no two tables one id.
 
     def _load(self) -> dict[str, Any]:
         table = self._get()
@@ -236,19 +213,17 @@ class RestTable:
             self._location, self._storage = location, None
         return table
 
-    def _with_storage(self, use: Callable[[Storage], T]) -> T:
+    def with_storage(self, use: Callable[[Storage, str], T]) -> T:
         storage = self._storage
         if storage is None or time.time() >= self._storage_until:
             storage = self._storage = self._open_storage()
         try:
-            return use(storage)
+            return use(storage, "")
         except ConfigurationError:
             self._storage = None
             raise
 
     def _open_storage(self) -> Storage:
-        if not self._location:
-            self._load()
         options, self._storage_until = dict(self._catalog.options), float("inf")
         if options.get("data-token.enabled", "").lower() == "true":
             vended = self._get("token")
@@ -256,7 +231,7 @@ class RestTable:
             # Paimon's Java classes and its OpenAPI file name it differently.
             expires = vended.get("expiresAtMillis", vended.get("expiresAt"))
             self._storage_until = (expires / 1000 if isinstance(expires, int) else 0) - _TOKEN_MARGIN
-        return open_storage(self._location, options)
+        return open_storage(self.location(), options, ArrowStorage)
 
     def _get(self, *segments: str, **query: str | None) -> dict[str, Any]:
         """Empty when the snapshot or tag asked for does not exist."""

@@ -6,22 +6,22 @@ cannot list from a given name, and stops every Python thread while it waits for 
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import lru_cache
 from itertools import chain, islice, takewhile
-from typing import Any, BinaryIO
+from typing import IO, Any
 from urllib.parse import unquote
 
 from obstore.exceptions import BaseError
 from obstore.store import from_url
 
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.formats.delta.faults import describe
-from airflow_watermark.formats.delta.storage import Storage
+from airflow_watermark.formats.storage.base import Options, Storage, describe_fault, split_url
 from airflow_watermark.remote.limits import TIMEOUT_OPTION, Limits
 
+_SCHEMES = ("s3", "s3a", "gs", "az", "azure", "adl", "abfs", "abfss")
 #: Callers retry with their own backoff, and a poller's thread should not be held meanwhile.
 _RETRIES: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=5)}
 _PARALLEL_READS = 8
@@ -39,52 +39,55 @@ _WRITER_OPTIONS = (
 
 
 class ObjectStorage(Storage):
-    def __init__(self, location: str, options: Mapping[str, str]) -> None:
-        self.location = location
-        scheme, _, bucket, *path = location.split("/")
-        self._store = _connect(f"{scheme}//{bucket}", frozenset(options.items()))
-        self._root = "".join(f"{unquote(part)}/" for part in path if part)
+    def __init__(self, location: str, options: Options, remote: type[Storage]) -> None:
+        super().__init__(location, options, remote)
+        scheme, bucket, path = split_url(location, _SCHEMES)
+        self._store = _connect(f"{scheme}://{bucket}", frozenset(options.items()))
+        self._root = "".join(f"{unquote(part)}/" for part in path.split("/") if part)
         # S3 Express buckets list in no order.
         self._ordered = not bucket.endswith("--x-s3")
 
-    def read(self, path: str) -> bytes:
-        return bytes(self._store.get(self._root + path).bytes())
-
-    def read_all(self, paths: Iterable[str]) -> Iterator[bytes]:
+    def read_all(self, paths: Iterable[str]) -> Iterator[bytes | None]:
         paths = iter(paths)
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:
             while batch := list(islice(paths, _PARALLEL_READS)):
                 yield from pool.map(self.read, batch)
 
-    def open(self, path: str, size: int | None = None) -> BinaryIO:
-        key = self._root + path
-        return io.BufferedReader(_Object(self._store, key, size or self._store.head(key)["size"]))
-
-    def modified_at(self, path: str) -> int:
-        return int(self._store.head(self._root + path)["last_modified"].timestamp() * 1000)
-
     def numbered(self, directory: str, after: str = "") -> Iterator[str]:
         return (name for name, _ in self._list(directory, after))
 
-    def fingerprints(self, directory: str, first: str, second: str) -> tuple[object, object]:
-        found = dict(takewhile(lambda item: item[0] <= second, self._list(directory, first[:-1])))
-        return found.get(first), found.get(second)
+    def fingerprints(self, directory: str, *names: str) -> list[object]:
+        found = dict(takewhile(lambda item: item[0] <= names[-1], self._list(directory, names[0][:-1])))
+        return [found.get(name) for name in names]
 
-    def directories(self) -> list[str]:
-        return [
-            path.removeprefix(self._root)
-            for path in self._store.list_with_delimiter(self._root)["common_prefixes"]
-        ]
+    def _read(self, path: str) -> bytes:
+        return bytes(self._store.get(self._root + path).bytes())
+
+    def _open(self, path: str, size: int | None) -> IO[bytes]:
+        def fetch(start: int, end: int) -> Any:
+            with self._faults(path):
+                return self._store.get_range(self._root + path, start=start, end=end)
+
+        return io.BufferedReader(_RangeReader(fetch, size or self._store.head(self._root + path)["size"]))
+
+    def _names(self, path: str) -> list[str]:
+        found = self._store.list_with_delimiter(self._root + path)
+        keys = [*found["common_prefixes"], *(item["path"] for item in found["objects"])]
+        return [key.rpartition("/")[2] for key in keys]
+
+    def _modified_at(self, path: str) -> int:
+        return int(self._store.head(self._root + path)["last_modified"].timestamp() * 1000)
 
     def _list(self, directory: str, after: str) -> Iterator[tuple[str, object]]:
         """Pages are fetched only as they are needed, and the log's own subdirectories come last."""
-        directory = self._root + directory
-        pages = self._store.list(directory, offset=f"{directory}/{after or '0'}", chunk_size=10)
-        found: Iterable[tuple[str, object]] = (
-            (item["path"].removeprefix(f"{directory}/"), (item["e_tag"], item["size"], item["last_modified"]))
-            for item in chain.from_iterable(pages)
-        )
-        return takewhile(lambda item: item[0][0].isdigit(), found if self._ordered else sorted(found))
+        prefix = f"{self._root}{directory}/"
+        with self._faults(directory):
+            pages = self._store.list(prefix, offset=prefix + (after or "0"), chunk_size=10)
+            found: Iterable[tuple[str, object]] = (
+                (item["path"].removeprefix(prefix), (item["e_tag"], item["size"], item["last_modified"]))
+                for item in chain.from_iterable(pages)
+            )
+            yield from takewhile(lambda item: item[0][0].isdigit(), found if self._ordered else sorted(found))
 
 
 @lru_cache(maxsize=64)
@@ -95,11 +98,11 @@ def _connect(bucket: str, options: frozenset[tuple[str, str]]) -> Any:
         return from_url(bucket, config=config, client_options=client, retry_config=_RETRIES)
     except (BaseError, TypeError, ValueError) as error:
         raise ConfigurationError(
-            f"The storage options cannot be used ({describe(error, dict(options))}). Correct them."
+            f"The storage options cannot be used ({describe_fault(error, dict(options))}). Correct them."
         ) from None
 
 
-def _split(options: Mapping[str, str]) -> tuple[Any, Any]:
+def _split(options: Options) -> tuple[Any, Any]:
     """The store's options, and those of its HTTP client."""
     config, limits = {}, Limits().from_options(options)
     client = {"connect_timeout": f"{limits.connect * 1000:.0f}ms", "timeout": f"{limits.read * 1000:.0f}ms"}
@@ -115,11 +118,11 @@ def _split(options: Mapping[str, str]) -> tuple[Any, Any]:
     return config, client
 
 
-class _Object(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     """One object as a seekable file."""
 
-    def __init__(self, store: Any, path: str, size: int) -> None:
-        self._store, self._path, self._size, self._position = store, path, size, 0
+    def __init__(self, fetch: Callable[[int, int], Any], size: int) -> None:
+        self._fetch, self._size, self._position = fetch, size, 0
 
     def readable(self) -> bool:
         return True
@@ -135,7 +138,7 @@ class _Object(io.RawIOBase):
         end = min(self._position + len(buffer), self._size)
         if end <= self._position:
             return 0
-        data = memoryview(self._store.get_range(self._path, start=self._position, end=end))
+        data = memoryview(self._fetch(self._position, end))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -1,47 +1,57 @@
-"""Turns Paimon's storage options, which are Hadoop's, into a pyarrow file system."""
+"""Object stores and HDFS through pyarrow, with Paimon's storage options, which are Hadoop's."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import IO, Any
 
-from airflow_watermark.core.model.redaction import describe_error
+from airflow_watermark.core.model.times import parse_duration
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.formats.paimon.metadata import parse_span
+from airflow_watermark.formats.storage.base import Options, Storage, describe_fault, split_url
 
 #: Seconds. A poll reads a few small files, so a slow answer is an outage.
 CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 15.0
 
-Options = Mapping[str, str]
+
+class ArrowStorage(Storage):
+    def __init__(self, location: str, options: Options, remote: type[Storage]) -> None:
+        super().__init__(location, options, remote)
+        scheme, authority, path = split_url(location, _STORES)
+        from pyarrow import ArrowException, fs
+
+        try:
+            self._system, bucket = _STORES[scheme](fs, authority, options)
+        except ConfigurationError:
+            raise
+        except (ArrowException, ImportError, OSError, TypeError, ValueError) as error:
+            raise ConfigurationError(
+                f"{location!r} could not be opened ({describe_fault(error, options)}). "
+                "Check its storage options."
+            ) from None
+        self._fs, self._root = fs, bucket + path
+
+    def _open(self, path: str, size: int | None) -> IO[bytes]:
+        stream: IO[bytes] = self._system.open_input_file(self._path(path))
+        return stream
+
+    def _names(self, path: str) -> list[str]:
+        found = self._system.get_file_info(self._fs.FileSelector(self._path(path), allow_not_found=True))
+        return [entry.base_name for entry in found]
+
+    def _modified_at(self, path: str) -> int | None:
+        nanos: int | None = self._system.get_file_info(self._path(path)).mtime_ns
+        return nanos and nanos // 10**6
+
+    def _is_directory(self, path: str) -> bool:
+        return bool(self._system.get_file_info(self._path(path)).type == self._fs.FileType.Directory)
+
+    def _path(self, path: str) -> str:
+        return f"{self._root}/{path}".rstrip("/")
 
 
-def connect(location: str, options: Options) -> tuple[Any, str]:
-    """A file system, and the path of ``location`` within it."""
-    match = re.fullmatch(r"(\w+)://([^/]*)(.*)", location)
-    # Messages quote the location, and a query is where a signed URL keeps its token.
-    if re.search(r"://[^/]*:.*@|\?.*=", location):
-        raise ConfigurationError(
-            "the warehouse's URL holds a password or a query. Give credentials as options instead."
-        )
-    if match is None or match[1].lower() not in _STORES:
-        schemes = ", ".join(f"{scheme}://" for scheme in _STORES)
-        raise ConfigurationError(
-            f"warehouse {location!r} is not a location that can be read. "
-            f"Use an absolute path, or a URL that begins file:///, {schemes}."
-        )
-    from pyarrow import ArrowException, fs
-
-    try:
-        system, bucket = _STORES[match[1].lower()](fs, match[2], options)
-    except ConfigurationError:
-        raise
-    except (ArrowException, ImportError, OSError, TypeError, ValueError) as error:
-        raise ConfigurationError(
-            f"warehouse {location!r} could not be opened ({describe_error(error, options)}). "
-            "Check its storage options."
-        ) from None
-    return system, bucket + match[3]
+def parse_span(value: str, what: str) -> int:
+    """Milliseconds in a duration option. Paimon and Hadoop read a bare number as milliseconds."""
+    return parse_duration(f"{value} ms" if value.strip().isdigit() else value, what=what)
 
 
 def _section(options: Options, *prefixes: str) -> dict[str, str]:
