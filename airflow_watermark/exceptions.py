@@ -25,12 +25,16 @@ class WatermarkError(Exception):
         self.retry_after = retry_after
         #: The id of the connection that Airflow did not hand over, if that was the fault.
         self.unread_connection = unread_connection
-        #: The ledger failed for a table that has no settings of its own, and that no publisher has recorded.
+        #: The ledger failed for a table that has no settings of its own, and is known to have none there.
         self.unplaced = False
 
 
 class ConfigurationError(WatermarkError, ValueError):
     """A setting, argument or connection is wrong. Trying again will not help."""
+
+
+class WrongLedgerError(ConfigurationError):
+    """The ledger is not the one that this Airflow has published to. Sensors wait for that one."""
 
 
 class MalformedStateError(WatermarkError):

@@ -1,8 +1,23 @@
 """What the hooks return, for type annotations."""
 
-from airflow_watermark.core.model.late import LateReport
-from airflow_watermark.core.model.outlook import Forecast
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.status import State, Status, Watermark
+from airflow_watermark.model.outlook import Forecast
+from airflow_watermark.model.results import (
+    LatePartition,
+    LateReport,
+    Partition,
+    PartitionState,
+    PublishResult,
+)
+from airflow_watermark.model.status import State, Status, Watermark
 
-__all__ = ["Forecast", "LateReport", "PublishResult", "State", "Status", "Watermark"]
+__all__ = [
+    "Forecast",
+    "LatePartition",
+    "LateReport",
+    "Partition",
+    "PartitionState",
+    "PublishResult",
+    "State",
+    "Status",
+    "Watermark",
+]

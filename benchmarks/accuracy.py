@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from airflow_watermark.cli.output import print_table, say
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, to_millis
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, to_millis
 from airflow_watermark.simulation._releases import Simulation
 from benchmarks import traces
 from benchmarks.targets import Target, judge

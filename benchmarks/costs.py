@@ -21,11 +21,11 @@ import time_machine
 from pyiceberg.catalog.sql import SqlCatalog
 
 from airflow_watermark.cli.output import say
-from airflow_watermark.core.model.digest import Digest, quantile_of
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, iso
-from airflow_watermark.core.stored.state import FINALIZED_THROUGH
 from airflow_watermark.formats.iceberg.log import IcebergLog
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.model.digest import Digest, quantile_of
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, iso
+from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.state import FINALIZED_THROUGH
 from airflow_watermark.writers._stamp import stamp_rows
 from benchmarks.tables import LATENESS, START, catalog_in, create, event_times, lengthen, make_rows
 from benchmarks.targets import Target, judge

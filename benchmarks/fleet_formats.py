@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from airflow_watermark.core.model.tables import DeltaLakeTable, IcebergTable, PaimonTable, TableRef
-from airflow_watermark.engine.ports import Catalog
-from airflow_watermark.engine.publish import publish
-from airflow_watermark.engine.table import Table
 from airflow_watermark.formats import adapter
 from airflow_watermark.formats.iceberg.adapter import IcebergCatalog
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.model.log import Catalog
+from airflow_watermark.model.tables import DeltaLakeTable, IcebergTable, PaimonTable, TableRef
+from airflow_watermark.publish.pipeline import publish
+from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.table import Table
 from benchmarks.targets import Target
 from tests.support.delta import Delta
 from tests.support.lake import Lake, at

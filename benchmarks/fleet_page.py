@@ -8,11 +8,11 @@ from fastapi.testclient import TestClient
 from sqlalchemy import event, select
 from sqlalchemy.engine import Engine
 
-from airflow_watermark.core.model.tables import IcebergTable
-from airflow_watermark.core.model.times import HOUR, MINUTE
-from airflow_watermark.ledger import schema
-from airflow_watermark.ledger.location import default_file, open_ledger
+from airflow_watermark.model.tables import IcebergTable
+from airflow_watermark.model.times import HOUR, MINUTE
 from airflow_watermark.operators.iceberg import PublishWatermarkOperator
+from airflow_watermark.store.ledger import schema
+from airflow_watermark.store.ledger.location import default_file, open_ledger
 from airflow_watermark.ui import _app
 from airflow_watermark.ui._access import Viewer, current_viewer
 from airflow_watermark.ui._board import Board

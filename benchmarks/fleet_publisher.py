@@ -7,7 +7,7 @@ from typing import Any
 
 import time_machine
 
-from airflow_watermark.core.model.times import HOUR
+from airflow_watermark.model.times import HOUR
 from airflow_watermark.operators.iceberg import PublishWatermarkOperator
 from benchmarks import tables
 from benchmarks.targets import Target

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 from airflow.providers.apache.iceberg.triggers.iceberg import IcebergTableSnapshotTrigger
 from sqlalchemy import Engine, event
 
-from airflow_watermark.core.model.times import DAY, HOUR, iso
-from airflow_watermark.engine.move import move
-from airflow_watermark.ledger.location import default_file, open_ledger
+from airflow_watermark.model.times import DAY, HOUR, iso
+from airflow_watermark.publish.move import move
+from airflow_watermark.store.ledger.location import default_file, open_ledger
 from airflow_watermark.triggers import _poller
 from airflow_watermark.triggers.iceberg import IcebergWatermarkTrigger
 from benchmarks import tables

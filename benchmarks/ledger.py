@@ -21,15 +21,13 @@ from pyiceberg.io.pyarrow import PyArrowFile, _dataframe_to_data_files
 from pyiceberg.table import Table, Transaction
 
 from airflow_watermark.cli.output import say
-from airflow_watermark.core.model.commits import CommitKey
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.model.memory import PartitionRecord
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE
-from airflow_watermark.engine import commits
-from airflow_watermark.engine.history import HistoryReader
-from airflow_watermark.engine.ports import Update
-from airflow_watermark.ledger.location import open_ledger
-from airflow_watermark.ledger.sql import SqlLedger
+from airflow_watermark.commits import reader as commits
+from airflow_watermark.model.commits import CommitKey, Position
+from airflow_watermark.model.times import DAY, HOUR, MINUTE
+from airflow_watermark.status.history import HistoryReader
+from airflow_watermark.store.contract import PartitionRecord, Update
+from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.ledger.sql import SqlLedger
 from benchmarks import tables
 from benchmarks.targets import Target, judge
 from tests.support import engine
@@ -174,7 +172,10 @@ def growth(folder: Path, count: int) -> list[Target]:
 
 def size(ledger: SqlLedger, identity: str, folder: Path) -> Target:
     """400 days of partitions, and then the table's own summaries saved again, one by one, for six days."""
-    models, aged = ledger.commits(identity, 0, COMMITS)[-48:], open_ledger(folder / "aged.db")
+    models, aged = (
+        list(filter(None, ledger.commits(identity, 0, COMMITS)))[-48:],
+        open_ledger(folder / "aged.db"),
+    )
 
     def save(now: int, **update: Any) -> None:
         memory = replace(aged.memory(identity), listing=ledger.memory(identity).listing)

@@ -11,12 +11,12 @@ from statistics import fmean
 
 from airflow_watermark.cli import _backtest_chart as chart
 from airflow_watermark.cli.output import print_table, say
-from airflow_watermark.core.backtest.candidates import FixedDelay, Rule
-from airflow_watermark.core.backtest.releases import Sweep, release_times, replay
-from airflow_watermark.core.backtest.scores import Goal, Partitions, Score
-from airflow_watermark.core.backtest.search import Report, backtest
-from airflow_watermark.core.backtest.trace import Trace
-from airflow_watermark.core.model.times import DAY, MINUTE
+from airflow_watermark.model.times import DAY, MINUTE
+from airflow_watermark.tools.backtest.candidates import FixedDelay, Rule
+from airflow_watermark.tools.backtest.releases import Sweep, release_times, replay
+from airflow_watermark.tools.backtest.scores import Goal, Partitions, Score
+from airflow_watermark.tools.backtest.search import Report, backtest
+from airflow_watermark.tools.backtest.trace import Trace
 from benchmarks import traces
 from benchmarks.targets import Target, judge
 from tests.support.hindsight import hindsight

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.table import Table
 
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, SECOND
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, SECOND
 from tests.support.engine import publish
 
 CATALOG = "benchmark"

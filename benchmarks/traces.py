@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from airflow_watermark.core.backtest.trace import Trace
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, SECOND, parse_instant, to_millis
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, SECOND, parse_instant, to_millis
+from airflow_watermark.tools.backtest.trace import Trace
 from demo.flights import load_flights
 from tests.support.streams import Stream
 from tests.support.traces import trace_of

@@ -74,7 +74,7 @@ def _run(folder: Path, day: date, hour_range: tuple[int, int], long_run_days: in
     preload = (
         "pyiceberg.catalog.sql",
         "pyiceberg.io.pyarrow",
-        "airflow_watermark.engine.publish",
+        "airflow_watermark.publish.pipeline",
     )
     print("Starting Airflow: API server, scheduler, Dag processor and triggerer ...", flush=True)
     with (

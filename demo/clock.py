@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.engine.table import Table
+from airflow_watermark.store.table import Table
 
 
 def set_time(millis: int) -> None:

@@ -13,13 +13,12 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from airflow_watermark.core.backtest.releases import release_times, replay
-from airflow_watermark.core.backtest.scores import Goal, Partitions, Score
-from airflow_watermark.core.backtest.trace import Landing, Trace
-from airflow_watermark.core.model.commits import Span
-from airflow_watermark.core.model.evidence import Findings, Position
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, iso, to_millis
-from airflow_watermark.core.stored.settings import as_properties, parse_settings
+from airflow_watermark.model.commits import Findings, Position, Span
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, iso, to_millis
+from airflow_watermark.store.settings import as_properties, parse_settings
+from airflow_watermark.tools.backtest.releases import release_times, replay
+from airflow_watermark.tools.backtest.scores import Goal, Partitions, Score
+from airflow_watermark.tools.backtest.trace import Landing, Trace
 from demo.flights import NEW_YORK, Flight, load_flights
 
 #: That of the example publisher.

@@ -8,8 +8,8 @@ out scheduling latency, which at this speed would turn each second into many min
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.model.times import to_millis
 from demo.airflow_stack import AirflowStack
 from demo.clock import set_time
 from demo.long_run import GOAL

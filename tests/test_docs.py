@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from airflow.sdk import DAG
 
-from airflow_watermark.core.stored.settings import SETTING_KEYS
+from airflow_watermark.store.settings import SETTING_KEYS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

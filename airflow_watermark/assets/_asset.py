@@ -9,14 +9,9 @@ from urllib.parse import quote, urlencode
 
 from airflow.sdk import Asset, AssetWatcher
 
-from airflow_watermark.core.model.partitions import Partitioning
-from airflow_watermark.core.model.tables import (
-    DESCRIPTION_NAMES,
-    TableRef,
-    given_fields,
-    parse_refs,
-)
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.tables import DESCRIPTION_NAMES, TableRef, given_fields, parse_refs
+from airflow_watermark.status.partitioning import Partitioning
 from airflow_watermark.triggers._watcher import AdvanceWatcher
 
 SCHEME = "watermark://"

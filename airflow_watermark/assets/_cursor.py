@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_watermark.core.model.times import iso, parse_instant
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
-from airflow_watermark.runtime.stored import load_state, save_state
+from airflow_watermark.model.times import iso, parse_instant
+from airflow_watermark.runtime.variables import load_state, save_state
 
 CURSOR_PREFIX = "airflow_watermark.cursor."
 _SKIPS_KEPT = 20

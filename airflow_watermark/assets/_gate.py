@@ -7,15 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from airflow_watermark.assets._runs import edge
-from airflow_watermark.core.model.partitions import Partitioning
-from airflow_watermark.core.model.tables import TableRef, ref_arguments
-from airflow_watermark.core.model.times import iso, parse_instant, to_millis
-from airflow_watermark.core.rules.readiness import Goal
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.tables import TableRef, ref_arguments
+from airflow_watermark.model.times import iso, parse_instant, to_millis
 from airflow_watermark.runtime.connections import open_session
-from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.sensors._base import WatermarkSensor
 from airflow_watermark.sensors._target import PartitionGate
+from airflow_watermark.status.partitioning import Partitioning
+from airflow_watermark.status.readiness import WaitTarget
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -39,9 +38,9 @@ class PartitionSensor(WatermarkSensor, PartitionGate):
         kind: type[BaseTrigger] = getattr(module, f"{ref.format.title()}WatermarkTrigger")
         return kind(**ref_arguments(ref), **common)
 
-    def _goal(self, context: Context) -> Goal:
+    def _goal(self, context: Context) -> WaitTarget:
         start, end = self._partition = self._partition or self.partition_of(context["dag_run"])
-        return Goal(end, start)
+        return WaitTarget(end, start, dag_id=self.dag_id)
 
     def _trusts(self, event: dict[str, Any]) -> bool:
         # A manual run's partition follows the table's boundaries, which may only now be known.
@@ -70,6 +69,6 @@ class PartitionSensor(WatermarkSensor, PartitionGate):
                 f"{ref.table}: this run names no partition. Trigger it with a logical date inside one, "
                 "or with partition_start and partition_end in its conf."
             )
-        boundaries = self._partitioning.boundaries(with_retries(open_session(ref).reader(ref.polled).read))
+        boundaries = self._partitioning.boundaries(open_session(ref).status(ref.polled))
         moment = to_millis(run.logical_date)
         return boundaries.floor(moment), boundaries.after(moment)

@@ -9,18 +9,16 @@ from airflow.sdk import BaseOperator
 
 from airflow_watermark.assets._cursor import Cursor, load_cursor, save_cursor
 from airflow_watermark.assets._runs import Runs, edge, run_id
-from airflow_watermark.core.model.boundaries import Boundaries
-from airflow_watermark.core.model.partitions import Partitioning
-from airflow_watermark.core.model.status import Status
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.core.model.times import iso, show_time, to_millis
-from airflow_watermark.core.rules.holds import why_held
-from airflow_watermark.core.rules.readiness import time_of
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.status import Status, time_of
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.times import iso, show_time, to_millis
 from airflow_watermark.runtime.compat import AirflowFailException
 from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.link import WatermarkLink
-from airflow_watermark.runtime.retry import with_retries
+from airflow_watermark.status.partitioning import Partitioning
+from airflow_watermark.status.readiness import WaitTarget, reach_of, why_not_ready
 
 if TYPE_CHECKING:
     from airflow.sdk import DAG, Context
@@ -51,7 +49,7 @@ class PartitionRelayOperator(BaseOperator):
         stored = load_cursor(self._consumer)
         # The event that woke this run may be old, or one of many.
         ref = self._partitioning.ref.polled
-        status = with_retries(open_session(ref).reader(ref, explained=True).read)
+        status = open_session(ref).status(ref, explained=True)
         self.log.info("%s", status)
         if (watermark := time_of(status)) is None:
             return []
@@ -108,13 +106,13 @@ class PartitionRelayOperator(BaseOperator):
     ) -> list[str]:
         created: list[str] = []
         room = self._max_queued_runs - runs.queued()
-        for end in boundaries.between(cursor.next, watermark):
+        for end in boundaries.between(cursor.next, reach_of(status)):
             start = cursor.next
             if self._has_ended(start):
                 self.log.info("Partitions from %s are past the Dag's end_date.", show_time(start))
                 break
-            if held := why_held(status, start, end):
-                self.log.info("Runs from %s wait. %s", show_time(start), held)
+            if why := why_not_ready([status], WaitTarget(end, start, dag_id=self._consumer)):
+                self.log.info("Runs from %s wait. %s", show_time(start), why)
                 break
             if len(created) >= room:
                 self.log.warning(

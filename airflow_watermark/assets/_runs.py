@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from airflow_watermark.core.model.times import iso, to_plain_datetime
+from airflow_watermark.model.times import iso, to_plain_datetime
 from airflow_watermark.runtime.compat.supervisor import create_run
 
 

@@ -11,11 +11,11 @@ from airflow.sdk import DAG, Asset, AssetWatcher
 from airflow_watermark.assets._asset import asset_uri, one_table, watcher_arguments
 from airflow_watermark.assets._gate import PartitionSensor
 from airflow_watermark.assets._relay import PartitionRelayOperator
-from airflow_watermark.core.model.partitions import Partitioning
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.core.model.times import SECOND, parse_duration
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.times import SECOND, parse_duration
 from airflow_watermark.runtime.compat import conf
+from airflow_watermark.status.partitioning import Partitioning
 from airflow_watermark.triggers._base import seconds
 from airflow_watermark.triggers._watcher import RelayWatcher
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import leather
 from rich.text import Text
 
-from airflow_watermark.core.backtest.candidates import Rule
-from airflow_watermark.core.backtest.search import Report, Result, Verdict
-from airflow_watermark.core.model.times import HOUR, MINUTE
+from airflow_watermark.model.times import HOUR, MINUTE
+from airflow_watermark.tools.backtest.candidates import Rule
+from airflow_watermark.tools.backtest.search import Report, Result, Verdict
 
 _ROWS_PER_DECADE = 3
 _MOST_DECADES = 6

@@ -7,12 +7,12 @@ from typing import Any
 
 from airflow_watermark.cli import _backtest_chart, output
 from airflow_watermark.cli.values import iso_or_none
-from airflow_watermark.core.backtest.candidates import Auto, FixedDelay, Rule
-from airflow_watermark.core.backtest.caveats import caveats, conclusion, show_share, show_wait
-from airflow_watermark.core.backtest.scores import Score
-from airflow_watermark.core.backtest.search import Report, Result, Verdict, keeps_to
-from airflow_watermark.core.backtest.trace import Trace
-from airflow_watermark.core.model.times import SECOND, show_time
+from airflow_watermark.model.times import SECOND, show_time
+from airflow_watermark.tools.backtest.candidates import Auto, FixedDelay, Rule
+from airflow_watermark.tools.backtest.caveats import caveats, conclusion, show_share, show_wait
+from airflow_watermark.tools.backtest.scores import Score
+from airflow_watermark.tools.backtest.search import Report, Result, Verdict, keeps_to
+from airflow_watermark.tools.backtest.trace import Trace
 
 
 def show(name: str, trace: Trace, report: Report, *, everything: bool) -> None:

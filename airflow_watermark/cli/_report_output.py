@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from airflow_watermark.cli import output
 from airflow_watermark.cli.values import iso_or_none
-from airflow_watermark.core.model.memory import Listing
-from airflow_watermark.core.model.outlook import show_goal
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.times import DAY, SECOND, iso, show_duration, show_time
-from airflow_watermark.core.rules.scoring import Score, Verdict, late_share
+from airflow_watermark.model.outlook import show_goal
+from airflow_watermark.model.status import State
+from airflow_watermark.model.times import DAY, SECOND, iso, show_duration, show_time
+from airflow_watermark.status.scoring import Score, Verdict, late_share
+from airflow_watermark.store.contract import Listing
 
 N = TypeVar("N", int, float)
 
@@ -78,6 +78,8 @@ def _entry(line: Line) -> dict[str, Any]:
         "changed_rows": score.changed_rows,
         "late_rows": score.late_rows,
         "late_rows_at_most": score.late_rows_at_most,
+        "judged_rows": score.judged_rows,
+        "judged_late_rows": score.judged_late_rows,
         "late_share": score.late_share,
         "late_share_at_most": score.late_share_at_most,
         "worst_partition": iso(worst.start) if worst else None,
@@ -139,6 +141,8 @@ def _notes(line: Line) -> Iterator[str]:
         yield f"{score.changed_rows:,} rows were in upserts or rewrites, and may be old ones"
     if score.other_goals:
         yield f"{_partitions(score.other_goals)} had another goal"
+    if score.unjudged:
+        yield f"the late share is {score.judged_late_rows:,} of {score.judged_rows:,} rows"
     if score.before_first:
         yield f"{_LEFT_OUT} {_partitions(score.before_first)} from before the first watermark"
     if rest := score.unjudged - score.before_first:

@@ -12,7 +12,11 @@ from airflow_watermark.cli import _backtest_chart, _backtest_report, output, val
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.dialog import progress
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.backtest.candidates import (
+from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.model.times import DAY, SECOND, parse_duration
+from airflow_watermark.store.settings import PREFIX, Settings, as_properties, parse_settings
+from airflow_watermark.store.state import read_sources
+from airflow_watermark.tools.backtest.candidates import (
     COMPLETENESS,
     HAND_TUNED,
     SOURCE_COLUMN,
@@ -21,13 +25,9 @@ from airflow_watermark.core.backtest.candidates import (
     Rule,
     rule_of,
 )
-from airflow_watermark.core.backtest.caveats import NO_HISTORY
-from airflow_watermark.core.backtest.scores import Goal
-from airflow_watermark.core.backtest.search import Report, Verdict, backtest
-from airflow_watermark.core.model.times import DAY, SECOND, parse_duration
-from airflow_watermark.core.stored.settings import PREFIX, Settings, as_properties, parse_settings
-from airflow_watermark.core.stored.state import read_sources
-from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.tools.backtest.caveats import NO_HISTORY
+from airflow_watermark.tools.backtest.scores import Goal
+from airflow_watermark.tools.backtest.search import Report, Verdict, backtest
 
 #: Those that say how to read the table, for one that lacks them or to ask "what if".
 _OVERRIDES = {
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from airflow_watermark.engine.replay import read_history
+    from airflow_watermark.tools.backtest.replay import read_history
 
     lake = Lake(args)
     ref = lake.ref(args.table)

@@ -13,26 +13,18 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import fields, replace
 from functools import cached_property, partial
+from pathlib import Path
 
-from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.status import Reader, State
-from airflow_watermark.core.model.tables import (
-    DESCRIPTIONS,
-    TableRef,
-    check_location,
-    is_location,
-    named,
-)
-from airflow_watermark.core.stored.records import Record
-from airflow_watermark.engine.homes import LEDGER, find_home
-from airflow_watermark.engine.ports import Ledger
-from airflow_watermark.engine.table import Table
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.formats import adapter
-from airflow_watermark.ledger.location import CONNECTION, VARIABLE, default_file, open_ledger
-from airflow_watermark.runtime.records import load_record, save_record
+from airflow_watermark.model.status import Reader
+from airflow_watermark.model.tables import DESCRIPTIONS, TableRef, check_location, is_location, named
+from airflow_watermark.runtime.binding import BindingStore
 from airflow_watermark.runtime.session import DirectClient, Session
 from airflow_watermark.runtime.threads import DaemonThreads
+from airflow_watermark.store.homes import find_home
+from airflow_watermark.store.ledger.location import CONNECTION, VARIABLE, default_file, open_ledger
+from airflow_watermark.store.table import Table
 
 DEFAULT_CONNECTION = "iceberg_default"
 
@@ -92,17 +84,33 @@ def add_ledger_argument(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def find_ledger(address: str | None, *, has_airflow: bool) -> Callable[[], Ledger]:
+def find_ledger(address: str | None, *, has_airflow: bool) -> Callable[[], str | Path]:
     if address is not None:
         if not address.strip():
             raise ConfigurationError("--ledger is empty. Give it a value.")
-        given = open_ledger(address.strip())
-        return lambda: given
-    if not has_airflow and VARIABLE not in os.environ:
-        return partial(open_ledger, default_file())
+        open_ledger(address.strip())  # A malformed address is no table's fault.
+    if has_airflow or (address is None and VARIABLE in os.environ):
+        with redirect_stdout(sys.stderr):  # Airflow logs to whatever is standard output when it is imported.
+            from airflow_watermark.runtime.connections import LedgerFinder
+        if address is None:
+            return LedgerFinder()
+    return default_file if address is None else address.strip
+
+
+def connection_format(conn_id: str) -> str:
+    """The format of its tables."""
     with redirect_stdout(sys.stderr):
-        from airflow_watermark.runtime.connections import LedgerFinder
-    return LedgerFinder()
+        from airflow_watermark.runtime.clients import look_up
+
+        try:
+            connection = look_up(conn_id)
+        except Exception:
+            raise ConfigurationError(
+                f"Airflow has no connection {conn_id!r}, or its database cannot be read. Name another with "
+                "--conn-id; or, without Airflow, a pyiceberg catalog with --catalog or a Paimon warehouse "
+                "with --warehouse."
+            ) from None
+    return str(connection.conn_type) if connection.conn_type in DESCRIPTIONS else "iceberg"
 
 
 def parse_pairs(pairs: Sequence[str], option: str) -> dict[str, str]:
@@ -154,8 +162,6 @@ class Lake:
             return "delta"
         if self.conn_id is None:
             return "paimon" if self._args.warehouse else "iceberg"
-        from airflow_watermark.cli.connections import connection_format
-
         return connection_format(self.conn_id)
 
     @property
@@ -172,23 +178,19 @@ class Lake:
 
     @cached_property
     def session(self) -> Session:
+        ledger = find_ledger(self._args.ledger, has_airflow=self.has_airflow)
         if self.conn_id is not None:
-            with redirect_stdout(
-                sys.stderr
-            ):  # Airflow logs to whatever is standard output when it is imported.
-                from airflow_watermark.runtime.connections import open_session
-            return open_session(self._description, self.ledger)
+            from airflow_watermark.runtime.connections import open_session
+
+            return open_session(self._description, ledger)
         place = (self._args.warehouse or self._args.catalog or "").strip()
         client = DirectClient(partial(adapter(self.format).from_options, place, self._options))
-        with suppress(UnavailableError, TimeoutError):
-            DaemonThreads().submit(client.get).result(
-                _FIRST_LOOK
-            )  # A wrong name or option is no table's fault.
-        return Session(client, self.ledger, recorded=self.has_airflow)
+        with suppress(UnavailableError, TimeoutError):  # A wrong name or option is no table's fault.
+            DaemonThreads().submit(client.get).result(_FIRST_LOOK)
+        return Session(client, ledger, BindingStore() if self.has_airflow else None)
 
-    @cached_property
-    def ledger(self) -> Callable[[], Ledger]:
-        return find_ledger(self._args.ledger, has_airflow=self.has_airflow)
+    def namespace(self, name: str) -> TableRef:
+        return replace(self._description, table=name)
 
     def refs_in(self, namespace: str | None) -> list[TableRef]:
         """The tables of a namespace, or of every one."""
@@ -219,24 +221,11 @@ class Lake:
         ref = self.ref(table)
         return self.session.reader(ref, explained=True)
 
-    def record_ledger_home(self, ref: TableRef, identity: str | None) -> None:
-        """With no record, a publisher that has another ledger would take the table for the home."""
-        if identity and self.session.recorded:
-            record = load_record(identity) or Record(
-                ref=ref,
-                at=now_millis(),
-                stale_after=0,
-                state=State.PUBLISHER_NOT_RUNNING,
-                reason="no publisher has run yet",
-            )
-            if record.home != LEDGER:
-                save_record(replace(record, home=LEDGER, ledger_id=None), identity)
-
 
 def _properties(table: Table) -> Mapping[str, str]:
     with table.faults():
         log = table.catalog.watch(table.ref)()
-        return find_home(table, log, {}, reading=True).properties(log)
+        return find_home(table, log, {}, reading=True, setting_up=True).properties(log)
 
 
 def resolve_paths(args: argparse.Namespace) -> bool:

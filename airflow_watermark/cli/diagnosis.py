@@ -7,15 +7,13 @@ from dataclasses import replace
 from airflow_watermark.cli import output
 from airflow_watermark.cli.connect import Lake
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.model.results import PublishResult, failed_result
-from airflow_watermark.core.model.status import State, Status, fault_status
-from airflow_watermark.core.rules.diagnosis import Diagnosis, diagnose
-from airflow_watermark.core.stored.misspellings import setting_warnings
-from airflow_watermark.core.stored.settings import EVENT_TIME_COLUMN
 from airflow_watermark.exceptions import WatermarkError
-from airflow_watermark.ledger.sql import SqlLedger
-from airflow_watermark.runtime.records import load_recorded
+from airflow_watermark.model.results import PublishResult, failed_result
+from airflow_watermark.model.status import State, Status, fault_status
 from airflow_watermark.runtime.retry import with_retries
+from airflow_watermark.status.diagnosis import Diagnosis, diagnose
+from airflow_watermark.store.misspellings import setting_warnings
+from airflow_watermark.store.settings import EVENT_TIME_COLUMN
 
 
 def read(lake: Lake, table: str) -> Status:
@@ -29,7 +27,7 @@ def read(lake: Lake, table: str) -> Status:
 
 def preview(lake: Lake, table: str) -> PublishResult:
     """What a publish would do now. A failure is a result."""
-    from airflow_watermark.engine.publish import publish
+    from airflow_watermark.publish.pipeline import publish
 
     try:
         return lake.session.call(lake.ref(table), publish, dry_run=True)
@@ -38,9 +36,9 @@ def preview(lake: Lake, table: str) -> PublishResult:
 
 
 def diagnosed(lake: Lake, status: Status, outcome: PublishResult | None = None) -> Diagnosis:
-    """The publisher's record is kept in Airflow."""
+    """Without Airflow, a publish may have been made with no record, or with another ledger."""
     key = status.publisher_key if lake.has_airflow else None
-    found = diagnose(status, None if key is None else load_recorded(key), outcome)
+    found = diagnose(status, lake.session.records.get(key, status.published_at) if key else None, outcome)
     return found._replace(status=_naming_absent_ledger(lake, found.status))
 
 
@@ -55,7 +53,7 @@ def _naming_absent_ledger(lake: Lake, status: Status) -> Status:
     """With a mistyped ``--ledger``, a table whose settings are kept there looks as if it had none."""
     if status.watermark is None and f"{EVENT_TIME_COLUMN} is not set" in status.reason:
         with suppress(WatermarkError):
-            if isinstance(ledger := lake.ledger(), SqlLedger) and ledger.id() is None:
+            if (ledger := lake.session.ledger()) and ledger.id() is None:
                 reason = f"the ledger {ledger.database.name} does not exist, and {status.reason}"
                 return replace(status, reason=reason)
     return status

@@ -4,14 +4,18 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.publish import describe, result_json
-from airflow_watermark.core.model.outlook import Outlook, show_share
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.status import State, Status
-from airflow_watermark.core.model.times import SECOND, iso, show_time
-from airflow_watermark.core.stored.settings import EVENT_TIME_COLUMN, SETTING_KEYS
+from airflow_watermark.model.holds import Range
+from airflow_watermark.model.outlook import Outlook, PartitionOutlook, show_share
+from airflow_watermark.model.results import PublishResult
+from airflow_watermark.model.status import State, Status
+from airflow_watermark.model.times import SECOND, iso, show_time
+from airflow_watermark.status.partitions import partition_state
+from airflow_watermark.store.settings import EVENT_TIME_COLUMN, SETTING_KEYS
 
 _ROWS_SHOWN = 10
 _FIGURES = ("Rows", "Expected", "Complete", "Usual")
@@ -60,14 +64,14 @@ def _show(status: Status, outcome: PublishResult | None, settings: dict[str, str
     facts: list[tuple[str, object]] = [("State", values.show_state(status.state))]
     if status.watermark:
         facts += [("Lag", values.show_lag(status)), ("Snapshot", status.watermark.snapshot_id)]
-    facts += [("Open backfill", str(held)) for held in status.backfills]
+    facts += [("Held", str(hold)) for hold in status.holds if hold.is_passing]
     if status.published_at:
         facts.append(("Published", _time(status.published_at)))
     if outcome and (outcome.advanced or outcome.reason != status.reason) and not outcome.skipped:
         facts.append(("Next publish", describe(outcome, dry_run=True)))
     output.print_table(("", ""), facts)
     if outcome and outcome.outlook:
-        _show_outlook(outcome.outlook)
+        _show_outlook(outcome.outlook, status)
     elif outcome and outcome.sources:
         _section(
             ("Source", "Reached", "Last sent", ""),
@@ -86,7 +90,15 @@ def _show(status: Status, outcome: PublishResult | None, settings: dict[str, str
         output.print_table(("Setting", "Value"), settings.items())
 
 
-def _show_outlook(outlook: Outlook) -> None:
+def _forecasts(outlook: Outlook, status: Status) -> list[PartitionOutlook]:
+    """No time is promised for a partition that is held."""
+    return [
+        replace(each, ready_at=None) if partition_state(status, Range(each.start, each.end)).hold else each
+        for each in outlook.partitions
+    ]
+
+
+def _show_outlook(outlook: Outlook, status: Status) -> None:
     if outlook.partitions:
         _section(
             ("Partition (UTC)", "Rows", "Expected", "Complete", "Ready at (UTC)"),
@@ -98,7 +110,7 @@ def _show_outlook(outlook: Outlook) -> None:
                     None if each.completeness is None else show_share(each.completeness),
                     "unknown" if each.ready_at is None else _times(each.ready_at)[0],
                 )
-                for each in outlook.partitions
+                for each in _forecasts(outlook, status)
             ],
         )
     if outlook.sources:
@@ -165,7 +177,7 @@ def _as_json(
                 "completeness": each.completeness,
                 "ready_at": values.iso_or_none(each.ready_at),
             }
-            for each in (outcome.outlook.partitions if outcome and outcome.outlook else ())
+            for each in (_forecasts(outcome.outlook, status) if outcome and outcome.outlook else ())
         ],
         "settings": settings,
     }

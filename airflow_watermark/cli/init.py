@@ -9,11 +9,11 @@ from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
 from airflow_watermark.cli.publish import describe, result_json
-from airflow_watermark.core.stored.settings import PREFIX, SETTINGS, has_prefix
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.store.settings import PREFIX, SETTINGS, has_prefix
 
 if TYPE_CHECKING:
-    from airflow_watermark.engine.configure import Configured
+    from airflow_watermark.publish.configure import Configured
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from airflow_watermark.engine.configure import READING_KEYS, configure
+    from airflow_watermark.publish.configure import READING_KEYS, configure
 
     lake = Lake(args)
     ref = lake.ref(args.table)
@@ -53,8 +53,6 @@ def run(args: argparse.Namespace) -> int:
     except ConfigurationError as error:
         diagnosis.warn_of_slips(name, {key: before[key] for key in before if not has_prefix(key)})
         raise ConfigurationError(f"{error} Nothing was changed.") from None
-    if not args.dry_run:
-        lake.record_ledger_home(ref, done.unpublished)
     # A wrong unit or zone passes every check of the schema, and shows only in the rows.
     outcome = diagnosis.preview(lake, name) if done.columns and not args.dry_run else None
 

@@ -6,9 +6,9 @@ from operator import attrgetter
 from airflow_watermark.cli import output
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.model.late import LateReport, is_date
-from airflow_watermark.core.model.times import show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.results import LateReport, is_date
+from airflow_watermark.model.times import show_time, to_millis
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from airflow_watermark.engine.late import find_late
+    from airflow_watermark.publish.late import find_late
 
     if args.tolerance is not None and args.tolerance < 0:
         raise ConfigurationError(f"--tolerance {args.tolerance} is not a number of rows. Use 0 or more.")

@@ -26,11 +26,14 @@ COMMANDS = {
     "init": "Check settings against a table's schema, then set them.",
     "publish": "Compute the watermark, and publish it if it is an advance.",
     "wait": "Wait until the watermark reaches a target.",
+    "partitions": "Show each partition's state, basis and rows.",
     "late": "List the released partitions that have since received rows.",
     "report": "Show rows, lateness and waits over a range of dates, against the goal.",
     "backfill": "Hold a range of partitions while it is loaded, or release it.",
+    "release": "Release a range of partitions by hand.",
     "reset": "Set a watermark by hand, up or down.",
     "move": "Move a table's settings and watermark between the table and the ledger.",
+    "ledger": "Show which ledger this is, or adopt it after a loss.",
     "backtest": "Replay a table's history to compare settings.",
 }
 
@@ -41,6 +44,8 @@ class Exit(IntEnum):
     NO = 1
     MISTAKE = 2
     UNAVAILABLE = 3
+    #: The record allows either answer.
+    UNKNOWN = 4
     INTERRUPTED = 130
     PIPE_CLOSED = 141
 

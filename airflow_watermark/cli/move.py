@@ -5,9 +5,8 @@ import argparse
 from airflow_watermark.cli import output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.model.times import show_time
-from airflow_watermark.engine.homes import LEDGER, TABLE
-from airflow_watermark.runtime.records import note_move
+from airflow_watermark.model.times import show_time
+from airflow_watermark.store.homes import LEDGER, TABLE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,13 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from airflow_watermark.engine.move import move
+    from airflow_watermark.publish.move import move
 
     lake = Lake(args)
     ref = lake.ref(args.table)
     moved = lake.session.call(ref, move, args.to, dry_run=args.dry_run)
-    if lake.session.recorded and not args.dry_run:
-        note_move(moved.identity, args.to)
     home = "the ledger" if args.to == LEDGER else "the table's properties"
     if args.json:
         watermark = values.iso_or_none(moved.watermark)

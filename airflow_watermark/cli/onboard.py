@@ -10,9 +10,9 @@ from airflow_watermark.cli import output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.dialog import agreed, progress
 from airflow_watermark.cli.main import Exit, exit_code
-from airflow_watermark.core.stored.settings import PREFIX, SETTINGS
-from airflow_watermark.engine.onboarding.proposals import Outcome, Proposal, Wishes, propose, set_up
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError
+from airflow_watermark.store.settings import PREFIX, SETTINGS
+from airflow_watermark.tools.onboarding.proposals import Outcome, Proposal, Wishes, propose, set_up
 
 #: Most of the time goes in waiting for storage. Each thread holds one batch of rows.
 _THREADS = 8
@@ -70,7 +70,6 @@ def run(args: argparse.Namespace) -> int:
     if proposed and not (args.dry_run or declined):
         done = _for_each("Setting up", proposed, lambda name: call(name, set_up, found[name]))
         for name, each in done.items():
-            lake.record_ledger_home(by_name[name], each.unpublished)
             if each.outcome is Outcome.FAILED:
                 output.note(f"{name} was not set up: {each.reason}")
             elif each.values != found[name].values:

@@ -7,10 +7,10 @@ from typing import Any
 from airflow_watermark.cli import output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit, exit_code
-from airflow_watermark.core.model.results import PublishResult, failed_result, result_entry
-from airflow_watermark.core.stored.settings import EVENT_TIME_COLUMN
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError
+from airflow_watermark.model.results import PublishResult, failed_result, result_entry
 from airflow_watermark.runtime.publishing import Publisher, publish_all
+from airflow_watermark.store.settings import EVENT_TIME_COLUMN
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,14 +24,15 @@ def run(args: argparse.Namespace) -> int:
     discovered = args.namespace is not None
     if bool(args.tables) == discovered:
         raise ConfigurationError("Name one or more tables, or pass --namespace, but not both.")
-    from airflow_watermark.engine.publish import publish
+    from airflow_watermark.publish.pipeline import publish
 
     lake = Lake(args)
     refs = lake.refs_in(args.namespace) if discovered else list(dict.fromkeys(map(lake.ref, args.tables)))
     lake.session.catalog()
     action = partial(publish, discovered=discovered, dry_run=args.dry_run)
+    place = lake.namespace(args.namespace) if discovered else None
     code, results, publisher = Exit.OK, [], None if args.dry_run else Publisher()
-    for ref, outcome in publish_all(lake.session, refs, action, publisher, discovered=discovered):
+    for ref, outcome in publish_all(lake.session, refs, action, publisher, namespace=place, arguments=""):
         if isinstance(outcome, WatermarkError):
             output.error(outcome)
             code = max(code, exit_code(outcome))

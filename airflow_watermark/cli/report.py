@@ -10,23 +10,23 @@ from airflow_watermark._clock import now_millis
 from airflow_watermark.cli import _report_output
 from airflow_watermark.cli.connect import add_ledger_argument, find_ledger, resolve_paths
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.model.limits import quote
-from airflow_watermark.core.model.memory import Listing
-from airflow_watermark.core.model.tables import without_file_scheme
-from airflow_watermark.core.model.times import DAY, parse_instant, parse_zone, show_time
-from airflow_watermark.core.rules.scoring import Verdict, score
-from airflow_watermark.core.stored import setting_values
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
-from airflow_watermark.ledger.sql import SqlLedger
-
-_DEFAULT_DAYS = 30
+from airflow_watermark.model.tables import namespace_of, plain_name
+from airflow_watermark.model.text import quote
+from airflow_watermark.model.times import parse_instant, parse_zone, show_time
+from airflow_watermark.runtime.binding import BindingStore
+from airflow_watermark.runtime.session import bound_ledger
+from airflow_watermark.status.scoring import DAYS, Verdict, default_window, score
+from airflow_watermark.store import setting_values
+from airflow_watermark.store.contract import Listing
+from airflow_watermark.store.ledger.sql import SqlLedger
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("tables", nargs="*", metavar="TABLE", help="by default, every table in the ledger")
     parser.add_argument("--namespace", metavar="NAME", help="the tables of a namespace, or Delta directory")
     parser.add_argument(
-        "--since", metavar="DATE", help=f"the range's start; by default, {_DEFAULT_DAYS} days before its end"
+        "--since", metavar="DATE", help=f"the range's start; by default, that of the last {DAYS} days, in UTC"
     )
     parser.add_argument("--until", metavar="DATE", help="its end, which is not included; by default, now")
     parser.add_argument("--timezone", metavar="ZONE", default="UTC", help="the zone of those two dates")
@@ -45,12 +45,20 @@ def run(args: argparse.Namespace) -> int:
     resolve_paths(args)
     start, end = _range(args)
     goal = None if args.completeness is None else setting_values.goal(args.completeness, "--completeness")
-    ledger = find_ledger(args.ledger, has_airflow=True)()
-    assert isinstance(ledger, SqlLedger)
+    ledger = bound_ledger(
+        find_ledger(args.ledger, has_airflow=not args.ledger), None if args.ledger else BindingStore()
+    )
+    assert ledger is not None
     listings = _chosen(ledger, args.tables, args.namespace)
     records = ledger.partitions_of([listing.identity for listing in listings], start, end)
+    overrides = ledger.overrides()
     lines = [
-        _report_output.Line(listing, score(records[listing.identity], listing.watermark, goal), start, end)
+        _report_output.Line(
+            listing,
+            score(records[listing.identity], listing.watermark, goal, overrides.get(listing.identity, ())),
+            start,
+            end,
+        )
         for listing in listings
     ]
     show = (
@@ -61,14 +69,17 @@ def run(args: argparse.Namespace) -> int:
         else _report_output.as_table
     )
     show(lines)
-    return Exit.NO if any(line.score.verdict is Verdict.MISSED for line in lines) else Exit.OK
+    verdicts = {line.score.verdict for line in lines}
+    return Exit.NO if Verdict.MISSED in verdicts else Exit.UNKNOWN if Verdict.UNKNOWN in verdicts else Exit.OK
 
 
 def _range(args: argparse.Namespace) -> tuple[int, int]:
     zone = parse_zone(args.timezone, what="--timezone")
     end = now_millis() if args.until is None else parse_instant(args.until, zone, what="--until")
     start = (
-        end - _DEFAULT_DAYS * DAY if args.since is None else parse_instant(args.since, zone, what="--since")
+        default_window(end - 1).start
+        if args.since is None
+        else parse_instant(args.since, zone, what="--since")
     )
     if start >= end:
         limit = "now" if args.until is None else f"--until ({show_time(end)}), which is not included"
@@ -83,30 +94,21 @@ def _chosen(ledger: SqlLedger, names: Sequence[str], namespace: str | None) -> l
     if not listings:
         raise ConfigurationError(f"{where} has no tables. Publish one first, or name another with --ledger.")
     if namespace is not None:
-        _check_known([namespace], {_namespace(listing) for listing in listings}, f"{where} has no namespace")
-        return [listing for listing in listings if _namespace(listing) == _plain(namespace)]
-    _check_known(names, {_plain(listing.name) for listing in listings}, f"{where} has no table")
-    wanted = set(map(_plain, names))
-    return [listing for listing in listings if not names or _plain(listing.name) in wanted]
+        _check_known(
+            [namespace], {namespace_of(listing.name) for listing in listings}, f"{where} has no namespace"
+        )
+        return [listing for listing in listings if namespace_of(listing.name) == plain_name(namespace)]
+    _check_known(names, {plain_name(listing.name) for listing in listings}, f"{where} has no table")
+    wanted = set(map(plain_name, names))
+    return [listing for listing in listings if not names or plain_name(listing.name) in wanted]
 
 
 def _check_known(names: Sequence[str], known: set[str], problem: str) -> None:
     for name in names:
-        if _plain(name) not in known:
-            near = get_close_matches(_plain(name), known, n=1, cutoff=0.8)
+        if plain_name(name) not in known:
+            near = get_close_matches(plain_name(name), known, n=1, cutoff=0.8)
             fix = f"Did you mean {near[0]!r}?" if near else "Name none, to see all that have been published."
             raise TableNotFoundError(f"{problem} {quote(name)}. {fix}")
-
-
-def _namespace(listing: Listing) -> str:
-    """For a table that is named by its path, the directory."""
-    name = _plain(listing.name)
-    return name.rpartition("/" if listing.format == "delta" else ".")[0]
-
-
-def _plain(name: str) -> str:
-    """A local table may be published by its path and asked for by its URL, or the reverse."""
-    return without_file_scheme(name.strip().rstrip("/"))
 
 
 def _order(listing: Listing) -> tuple[str, str]:

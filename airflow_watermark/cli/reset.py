@@ -8,10 +8,11 @@ from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.dialog import agreed
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.status import State, Status
-from airflow_watermark.engine.homes import check_home_known
 from airflow_watermark.exceptions import ConfigurationError, prefixed
+from airflow_watermark.model.holds import Cause
+from airflow_watermark.model.results import PublishResult
+from airflow_watermark.model.status import State, Status
+from airflow_watermark.store.homes import check_home_known
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,14 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from airflow_watermark.engine.reset import reset
+    from airflow_watermark.publish.reset import reset
 
     lake = Lake(args)
     call = partial(
         lake.session.call, lake.ref(args.table), reset, None if args.to.strip().lower() == "none" else args.to
     )
     result = call(dry_run=True)
-    if args.ledger:
+    if args.ledger or not lake.has_airflow:  # Airflow may not vouch for this ledger.
         try:
             check_home_known(lake.properties(result.table))
         except ConfigurationError as error:
@@ -87,8 +88,9 @@ def _show(lake: Lake, status: Status, change: PublishResult, say: Callable[..., 
         say(f"This releases every task that waits for {new} or earlier, whether or not its rows are there.")
     else:
         say("Tasks that were already released are not run again.")
-    for held in status.backfills:
-        say(f"The backfill of {held} stays open, and its partitions are still held.")
+    for hold in status.holds:
+        if hold.is_passing and hold.cause != Cause.UNDECLARED:
+            say(f"The {hold.cause} of {hold.range} stays open, and its partitions are still held.")
     say("Per-source progress is forgotten, and so are tags that would claim too much.")
     say("A source with no retained commit then holds the table only if it is in watermark.expected-sources.")
     if change.state is not State.PAUSED:

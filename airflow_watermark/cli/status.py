@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.model.status import State, Status, fault_status, lag_of
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.core.model.times import parse_duration
-from airflow_watermark.core.rules.lag import breach
-from airflow_watermark.core.stored.settings import PREFIX
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
+from airflow_watermark.model.status import State, Status, fault_status, lag_of
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.times import parse_duration
+from airflow_watermark.status.readiness import breach
+from airflow_watermark.store.settings import PREFIX
 
 #: Enough to hide a remote catalog's latency.
 _THREADS = 4

@@ -1,5 +1,6 @@
 """Values as they are typed in a shell, and as they are shown."""
 
+import argparse
 import re
 import shlex
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 from rich.text import Text
 
 from airflow_watermark.cli import output
-from airflow_watermark.core.model.ranges import Range
-from airflow_watermark.core.model.status import State, Status, Watermark, lag_of
-from airflow_watermark.core.model.times import iso, parse_duration, show_duration, show_time, to_millis
+from airflow_watermark.model.holds import Range
+from airflow_watermark.model.status import State, Status, Watermark, lag_of
+from airflow_watermark.model.times import iso, parse_duration, show_duration, show_time, to_millis
 
 _STYLES = {
     State.ADVANCING: "green",
@@ -18,6 +19,12 @@ _STYLES = {
     State.HELD: "yellow",
     State.PAUSED: "yellow",
 }
+
+
+def add_range_arguments(parser: argparse.ArgumentParser) -> None:
+    begins = "where the range begins; in watermark.timezone unless it names a zone"
+    parser.add_argument("--start", required=True, metavar="TIME", help=begins)
+    parser.add_argument("--end", required=True, metavar="TIME", help="the first instant after the range")
 
 
 def parse_wait(value: str, what: str) -> int:

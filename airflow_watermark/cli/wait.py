@@ -10,19 +10,12 @@ from functools import partial
 from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.main import Exit
-from airflow_watermark.core.model.status import Reader, State, Status, fault_status
-from airflow_watermark.core.model.times import (
-    SECOND,
-    iso,
-    parse_datetime,
-    parse_instant,
-    parse_zone,
-    show_time,
-)
-from airflow_watermark.core.rules.readiness import Goal, release, waiting_line, why_not_ready
-from airflow_watermark.core.stored.settings import PREFIX
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+from airflow_watermark.model.status import Reader, State, Status, fault_status
+from airflow_watermark.model.times import SECOND, iso, parse_datetime, parse_instant, parse_zone, show_time
 from airflow_watermark.runtime.threads import READ_TIMEOUT, DaemonThreads
+from airflow_watermark.status.readiness import WaitTarget, release, waiting_line, why_not_ready
+from airflow_watermark.store.settings import PREFIX
 
 #: Seconds that a read may take past the timeout, so that ``--timeout 0`` still looks once.
 _LAST_READ = 30.0
@@ -74,12 +67,12 @@ def run(args: argparse.Namespace) -> int:
         time.sleep(min(pause, left))
 
 
-def _goal(args: argparse.Namespace) -> Goal:
+def _goal(args: argparse.Namespace) -> WaitTarget:
     target = parse_instant(args.target, what="--target")
     start = None if args.start is None else parse_instant(args.start, what="--start")
     if start is not None and start >= target:
         raise ConfigurationError(f"--start {args.start!r} is not before --target {args.target!r}. Swap them.")
-    return Goal(target, start)
+    return WaitTarget(target, start)
 
 
 def _look(table: str, read: Callable[[], Status], deadline: float) -> Status:
@@ -93,7 +86,7 @@ def _look(table: str, read: Callable[[], Status], deadline: float) -> Status:
         return fault_status(table, error)
 
 
-def _pinned(reader: Reader, status: Status, goal: Goal, deadline: float) -> Status:
+def _pinned(reader: Reader, status: Status, goal: WaitTarget, deadline: float) -> Status:
     return _look(status.table, partial(reader.pin, status, goal.target), deadline)
 
 
@@ -124,7 +117,7 @@ def _local_zone(args: argparse.Namespace, lake: Lake, status: Status) -> tzinfo 
     return next((zone for zone in map(parse_zone, names) if zone is not UTC), None)
 
 
-def _ready(statuses: Sequence[Status], goal: Goal, *, as_json: bool) -> Exit:
+def _ready(statuses: Sequence[Status], goal: WaitTarget, *, as_json: bool) -> Exit:
     result = release(statuses, goal, several=len(statuses) > 1)
     if as_json:
         output.print_json({"ready": True, **result})
@@ -139,7 +132,9 @@ def _ready(statuses: Sequence[Status], goal: Goal, *, as_json: bool) -> Exit:
     return Exit.OK
 
 
-def _timed_out(lake: Lake, statuses: Sequence[Status], goal: Goal, deadline: float, *, as_json: bool) -> Exit:
+def _timed_out(
+    lake: Lake, statuses: Sequence[Status], goal: WaitTarget, deadline: float, *, as_json: bool
+) -> Exit:
     unreachable = any(status.state is State.UNREACHABLE for status in statuses)
     why = why_not_ready(statuses if unreachable else [_diagnosed(lake, s, deadline) for s in statuses], goal)
     output.note(f"Not ready for {show_time(goal.target)}. {why}")

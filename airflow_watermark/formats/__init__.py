@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.engine.ports import Catalog
+from airflow_watermark.model.log import Catalog
+from airflow_watermark.model.tables import TableRef
 
 #: By the ``format`` of a table's description, which is also its connection's type.
 FORMATS = {

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.engine.ports import Field, FieldType
 from airflow_watermark.exceptions import MalformedStateError, WatermarkError
+from airflow_watermark.model.log import Field, FieldType
+from airflow_watermark.model.text import describe_error
 
 _BATCH_ROWS = 128 * 1024
 #: A file up to this size is fetched whole, which takes fewer requests than its footer and columns would.

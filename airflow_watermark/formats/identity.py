@@ -16,15 +16,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from airflow_watermark._lazy import lazy
-from airflow_watermark.core.model.commits import Kind
-from airflow_watermark.core.stored import state
-from airflow_watermark.core.stored.codec import decode
-from airflow_watermark.core.stored.ranges import read_backfills, write_backfills
-from airflow_watermark.core.stored.state import Anchor, AnchorJson
-from airflow_watermark.engine.homes import STORE
-from airflow_watermark.engine.ports import Bounds, Change, FieldType, Ledger, LedgerHome, Log
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.formats.storage.base import Address
+from airflow_watermark.model.commits import Anchor, Kind
+from airflow_watermark.model.holds import open_holds
+from airflow_watermark.model.log import Bounds, Change, FieldType, Log, StateStore
+from airflow_watermark.store import state
+from airflow_watermark.store.codec import decode
+from airflow_watermark.store.contract import FindsOwnHome, Ledger
+from airflow_watermark.store.holds import read_holds, write_holds
+from airflow_watermark.store.homes import STORE
+from airflow_watermark.store.state import AnchorJson
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ class Predecessor(NamedTuple):
     with_settings: bool
 
 
-class DirectoryLog(Log):
+class DirectoryLog(Log, FindsOwnHome):
     """A table that is a directory of commit files, and whose home is the ledger."""
 
     ids: TableIds
@@ -88,7 +90,7 @@ class DirectoryLog(Log):
         """Under which it may have a home that records no place."""
         return ()
 
-    def home_in(self, ledger: Ledger) -> LedgerHome:
+    def home_in(self, ledger: Ledger) -> StateStore:
         home = ledger.home(asked := self.identity)
         if not self._is_identified:
             place = _read_place(home)
@@ -137,13 +139,9 @@ class _PlacedHome:
 
     log: DirectoryLog
     ledger: Ledger
-    stored: LedgerHome
+    stored: StateStore
     properties: Mapping[str, str]
     predecessor: Predecessor | None
-
-    @property
-    def ledger_id(self) -> str | None:
-        return self.stored.ledger_id
 
     def check_writable(self) -> None:
         self.stored.check_writable()
@@ -169,7 +167,7 @@ class _PlacedHome:
         return self.stored.commit(replace(change, properties=properties), token)
 
 
-def _identify(log: DirectoryLog, ledger: Ledger, own_home: LedgerHome) -> tuple[str, Predecessor | None]:
+def _identify(log: DirectoryLog, ledger: Ledger, own_home: StateStore) -> tuple[str, Predecessor | None]:
     """The table's identity and, if it is new to the ledger, the table that it takes its holds from."""
     here, origin = _pointers(log, ledger)
     named = dict.fromkeys([*here.properties, log.ids.own, *origin.properties, *log.former_ids(ledger)])
@@ -231,11 +229,11 @@ def _inherited(ledger: Ledger, predecessor: Predecessor) -> dict[str, str]:
         if key in _HOLDING_SETTINGS
         or (predecessor.with_settings and key != STORE and not state.is_state_key(key))
     }
-    backfills = [backfill for backfill in read_backfills(theirs) if backfill.ended is None]
-    return kept | (write_backfills(backfills) if backfills else {})
+    holds = open_holds(read_holds(theirs))
+    return kept | (write_holds(holds) if holds else {})
 
 
-def _read_place(home: LedgerHome) -> Place | None:
+def _read_place(home: StateStore) -> Place | None:
     with suppress(MalformedStateError):  # The next change writes it again.
         return state.read_value(home.properties, PLACE, lambda text: decode(text, Place))
     return None
@@ -247,7 +245,7 @@ def _listed_place(log: DirectoryLog, ledger: Ledger, identity: str) -> Place:
     return Place(listing.location if listing else log.location, identity)
 
 
-def _pointers(log: DirectoryLog, ledger: Ledger) -> list[LedgerHome]:
+def _pointers(log: DirectoryLog, ledger: Ledger) -> list[StateStore]:
     store, path, _ = Address.of(log.location) if log.location else ("", log.ids.own, "")
     keys = [f"location/{name_from(store, path, log.branch)}", f"origin/{log.ids.origin}"]
     rows = ledger.homes(keys)

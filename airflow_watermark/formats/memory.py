@@ -7,10 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from airflow_watermark.core.model.commits import CommitKey, Entry, Kind, Retention
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.stored.state import Anchor
-from airflow_watermark.engine.ports import Catalog, DataFile, Field, Log
+from airflow_watermark.model.commits import Anchor, CommitKey, Entry, Kind, Position, Retention
+from airflow_watermark.model.log import Catalog, DataFile, Field, Log
 
 
 class MemoryLog(Log):

@@ -10,15 +10,14 @@ from typing import Any
 
 from airflow.sdk import BaseHook
 
-from airflow_watermark.core.model.late import LateReport
-from airflow_watermark.core.model.outlook import Forecast
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.status import Status
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.core.rules.policies import Policy
+from airflow_watermark.model.outlook import Forecast
+from airflow_watermark.model.results import LateReport, Partition, PublishResult
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.policies.estimates import Policy
 from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.publishing import NEVER_STALE, Publisher, publish_one
-from airflow_watermark.runtime.retry import with_retries
+from airflow_watermark.status.partitions import get_forecast
+from airflow_watermark.status.readiness import capture
 
 
 class WatermarkHook(BaseHook):
@@ -48,7 +47,7 @@ class WatermarkHook(BaseHook):
             or None if that is not known yet. A partition is then released only when they have landed.
         :param dry_run: Report what would happen, and write nothing.
         """
-        from airflow_watermark.engine.publish import publish
+        from airflow_watermark.publish.pipeline import publish
 
         ref = self._ref(table)
         action = partial(
@@ -68,9 +67,32 @@ class WatermarkHook(BaseHook):
 
         :param target_time: With no zone, it is in ``watermark.timezone``.
         """
-        from airflow_watermark.engine.forecast import get_forecast
+        return get_forecast(self._session.status(self._ref(table)), target_time)
 
-        return self._session.call(self._ref(table), get_forecast, target_time)
+    def get_partitions(self, table: str, start: datetime | str, end: datetime | str) -> list[Partition]:
+        """Each partition that overlaps ``[start, end)``: its state as a sensor sees it, and its rows.
+
+        A time with no zone is in ``watermark.timezone``.
+        """
+        return self._session.partitions(self._ref(table), start, end)
+
+    def release(
+        self,
+        table: str,
+        start: datetime | str,
+        end: datetime | str,
+        *,
+        reason: str,
+        dag_id: str | None = None,
+    ) -> None:
+        """Release the whole partitions of ``[start, end)`` by hand. The watermark does not move.
+
+        :param reason: Why, for the record.
+        :param dag_id: The one Dag to release them for. By default, every consumer.
+        """
+        from airflow_watermark.publish.by_hand import release
+
+        self._session.call(self._ref(table), release, start, end, reason=reason, dag_id=dag_id)
 
     def reset_watermark(self, table: str, to: datetime | str | None) -> PublishResult:
         """Set the watermark by hand, up or down, and forget per-source progress.
@@ -79,7 +101,7 @@ class WatermarkHook(BaseHook):
 
         :param to: Floored to a boundary. With no zone, it is in ``watermark.timezone``. None removes it.
         """
-        from airflow_watermark.engine.reset import reset
+        from airflow_watermark.publish.reset import reset
 
         return self._session.call(self._ref(table), reset, to)
 
@@ -95,7 +117,7 @@ class WatermarkHook(BaseHook):
 
         :param start: With none, all before ``through`` is declared, including any gap.
         """
-        from airflow_watermark.engine.declare import declare
+        from airflow_watermark.publish.pipeline import declare
 
         action = partial(declare, through=through, start=start, settings=settings)
         return publish_one(self._session, self._ref(table), action, Publisher(stale_after=NEVER_STALE))
@@ -105,30 +127,26 @@ class WatermarkHook(BaseHook):
 
         A time with no zone is in ``watermark.timezone``. A repeat changes nothing.
         """
-        from airflow_watermark.engine.backfills import begin_backfill
-        from airflow_watermark.runtime.backfills import change_backfill
+        from airflow_watermark.publish.by_hand import begin_backfill
 
-        change_backfill(self._session, self._ref(table), begin_backfill, start, end)
+        self._session.call(self._ref(table), begin_backfill, start, end)
 
     def end_backfill(self, table: str, start: datetime | str, end: datetime | str) -> None:
         """After the load has succeeded: release the range, which must be given as it was begun."""
-        from airflow_watermark.engine.backfills import end_backfill
-        from airflow_watermark.runtime.backfills import change_backfill
+        from airflow_watermark.publish.by_hand import end_backfill
 
-        change_backfill(self._session, self._ref(table), end_backfill, start, end)
+        self._session.call(self._ref(table), end_backfill, start, end)
 
     def capture_watermarks(self, tables: Sequence[str]) -> list[dict[str, Any]]:
         """Before a merge: each input's ``table``, current ``snapshot_id``, and its ``watermark`` there."""
-        from airflow_watermark.engine.propagation import capture
-
         names = [tables] if isinstance(tables, str) else tables
-        return [with_retries(partial(capture, self._session.reader(self._ref(name)))) for name in names]
+        return [capture(self._session.status(self._ref(name))) for name in names]
 
     def propagate_watermark(
         self, table: str, inputs: object, *, settings: Mapping[str, object] | None = None
     ) -> PublishResult:
         """After a merge into ``table``: publish the lowest of the watermarks captured before it."""
-        from airflow_watermark.engine.propagation import propagate
+        from airflow_watermark.publish.pipeline import propagate
 
         action = partial(propagate, inputs=inputs, settings=settings)
         return publish_one(self._session, self._ref(table), action, Publisher())
@@ -139,9 +157,6 @@ class WatermarkHook(BaseHook):
         :param since: The ``cursor`` of the last report. By default, all retained history is checked.
         :param until: The ``cursor`` of a report to repeat.
         """
-        from airflow_watermark.engine.late import find_late
+        from airflow_watermark.publish.late import find_late
 
         return self._session.call(self._ref(table), find_late, since=since, until=until)
-
-    def _read(self, ref: TableRef, *, explained: bool) -> Status:
-        return with_retries(self._session.reader(ref, explained=explained).read)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from airflow_watermark._provider import ui_field_behaviour
-from airflow_watermark.core.model.status import Status, Watermark
-from airflow_watermark.core.model.tables import DeltaLakeTable, check_location
 from airflow_watermark.hooks._base import WatermarkHook
+from airflow_watermark.model.status import Status, Watermark
+from airflow_watermark.model.tables import DeltaLakeTable, check_location
 
 __all__ = ["DeltaWatermarkHook"]
 
@@ -35,11 +35,11 @@ class DeltaWatermarkHook(WatermarkHook):
 
     def get_watermark(self, table: str) -> Watermark | None:
         """The table's watermark, or None when there is none to trust. ``get_status`` says why."""
-        return self._read(self._ref(table), explained=False).watermark
+        return self._session.status(self._ref(table), explained=False).watermark
 
     def get_status(self, table: str) -> Status:
         """The same as ``get_watermark``, with the lag and the reason."""
-        return self._read(self._ref(table), explained=True)
+        return self._session.status(self._ref(table), explained=True)
 
     @classmethod
     def get_ui_field_behaviour(cls) -> dict[str, Any]:

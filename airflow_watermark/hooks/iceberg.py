@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from airflow_watermark.core.model.status import Status, Watermark
-from airflow_watermark.core.model.tables import IcebergTable, check_table_name
 from airflow_watermark.hooks._base import WatermarkHook
+from airflow_watermark.model.status import Status, Watermark
+from airflow_watermark.model.tables import IcebergTable, check_table_name
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
@@ -45,11 +45,11 @@ class IcebergWatermarkHook(WatermarkHook):
         :param table: ``namespace.table``.
         :param read_from: Another system's watermark to read instead, as in ``watermark.read-from``.
         """
-        return self._read(self._ref(table, read_from), explained=False).watermark
+        return self._session.status(self._ref(table, read_from), explained=False).watermark
 
     def get_status(self, table: str, *, read_from: str | None = None) -> Status:
         """The same as ``get_watermark``, with the lag and the reason."""
-        return self._read(self._ref(table, read_from), explained=True)
+        return self._session.status(self._ref(table, read_from), explained=True)
 
     def _ref(self, table: str, read_from: str | None = None) -> IcebergTable:
         name = check_table_name(table)

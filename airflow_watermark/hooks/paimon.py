@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import Any
 
 from airflow_watermark._provider import ui_field_behaviour
-from airflow_watermark.core.model.status import Status, Watermark
-from airflow_watermark.core.model.tables import PaimonTable, check_table_name
-from airflow_watermark.core.model.times import parse_instant, to_millis
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.hooks._base import WatermarkHook
+from airflow_watermark.model.status import Status, Watermark
+from airflow_watermark.model.tables import PaimonTable, check_table_name
+from airflow_watermark.model.times import parse_instant, to_millis
 from airflow_watermark.runtime.retry import with_retries
 
 __all__ = ["PaimonWatermarkHook"]
@@ -74,7 +74,7 @@ class PaimonWatermarkHook(WatermarkHook):
             consumer_id=consumer_id,
             release_on_end_of_input=release_on_end_of_input,
         )
-        return self._read(ref, explained=True)
+        return self._session.status(ref, explained=True)
 
     def get_first_snapshot(
         self,

@@ -6,17 +6,16 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from airflow_watermark.core.model.tables import TableRef, renderable
-from airflow_watermark.core.model.times import iso
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.operators._base import TableOperator
-from airflow_watermark.operators._interval import run_interval
+from airflow_watermark.model.tables import TableRef, renderable
+from airflow_watermark.model.times import from_template, iso
+from airflow_watermark.operators._base import TableOperator, run_interval
 from airflow_watermark.runtime.connections import open_session
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_watermark.engine.backfills import BackfillResult
+    from airflow_watermark.publish.by_hand import BackfillResult
 
 
 class _BackfillOperator(TableOperator):
@@ -40,16 +39,13 @@ class _BackfillOperator(TableOperator):
         self.start = start
         self.end = end
         # A template that renders to None must not fall back to the interval.
-        self._range_given = start is not None
+        self._given = () if start is None else (start, end)
 
     def _run(self, context: Context, action: Callable[..., BackfillResult], done: str) -> dict[str, str]:
-        from airflow_watermark.runtime.backfills import change_backfill
-
         ref = self._only_ref()
-        edges = (
-            (self.start, self.end) if self._range_given else run_interval(context, ref.table, "start and end")
-        )
-        result = change_backfill(open_session(ref), ref, action, *edges)
+        given = list(map(from_template, self._given, (self.start, self.end)))
+        edges = given or run_interval(context, ref.table, "start and end")
+        result = open_session(ref).call(ref, action, *edges)
         already = "" if result.changed else " already"
         self.log.info("%s: the backfill of %s has%s %s.", result.table, result.range, already, done)
         return {"table": result.table, "start": iso(result.range.start), "end": iso(result.range.end)}
@@ -72,7 +68,7 @@ class BeginBackfillOperator(_BackfillOperator):
     """
 
     def execute(self, context: Context) -> dict[str, str]:
-        from airflow_watermark.engine.backfills import begin_backfill
+        from airflow_watermark.publish.by_hand import begin_backfill
 
         return self._run(context, begin_backfill, "begun")
 
@@ -84,6 +80,6 @@ class EndBackfillOperator(_BackfillOperator):
     """
 
     def execute(self, context: Context) -> dict[str, str]:
-        from airflow_watermark.engine.backfills import end_backfill
+        from airflow_watermark.publish.by_hand import end_backfill
 
         return self._run(context, end_backfill, "ended")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.tables import IcebergTable, TableRef, parse_refs
-from airflow_watermark.core.model.times import DAY, MINUTE, parse_duration
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.tables import IcebergTable, TableRef, parse_refs
+from airflow_watermark.model.times import DAY, MINUTE, parse_duration
 from airflow_watermark.runtime.link import WatermarkLink
 from airflow_watermark.runtime.publishing import Publisher
 
@@ -60,3 +60,14 @@ class TableOperator(BaseOperator):
             gap = now_millis() - int(previous.timestamp() * 1000)
             return Publisher(self.dag_id, self.task_id, min(max(3 * gap, 15 * MINUTE), 3 * DAY))
         return Publisher(self.dag_id, self.task_id)
+
+
+def run_interval(context: Mapping[str, Any], table: str, arguments: str) -> tuple[datetime, datetime]:
+    """``arguments`` names those that the task could be given instead."""
+    start, end = context.get("data_interval_start"), context.get("data_interval_end")
+    if start is None or end is None or start >= end:
+        raise ConfigurationError(
+            f"{table}: this run's data interval is missing or has no length, so it does not say what the run "
+            f"writes. Schedule the Dag with a CronDataIntervalTimetable, or pass {arguments}."
+        )
+    return start, end

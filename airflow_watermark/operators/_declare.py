@@ -7,18 +7,17 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow_watermark.core.model.ranges import Range
-from airflow_watermark.core.model.results import PublishResult, result_entry
-from airflow_watermark.core.model.tables import TableRef, renderable
-from airflow_watermark.core.model.times import parse_instant
-from airflow_watermark.core.stored.settings import as_properties
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.operators._base import TableOperator
+from airflow_watermark.model.holds import Range
+from airflow_watermark.model.results import PublishResult, result_entry
+from airflow_watermark.model.tables import TableRef, renderable
+from airflow_watermark.model.times import from_template, parse_instant
+from airflow_watermark.operators._base import TableOperator, run_interval
 from airflow_watermark.operators._events import announce
-from airflow_watermark.operators._interval import run_interval
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.publishing import NEVER_STALE, Publisher, publish_one
+from airflow_watermark.store.settings import as_properties
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -59,11 +58,13 @@ class DeclareWatermarkOperator(TableOperator):
         self.through = through
         self.start = start
         self.settings = settings
-        self._given = [name for name in ("through", "start") if getattr(self, name) is not None]
+        self._given = {
+            name: value for name, value in (("through", through), ("start", start)) if value is not None
+        }
         self._results: Sequence[tuple[TableRef, PublishResult]] = ()
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_watermark.engine.declare import declare
+        from airflow_watermark.publish.pipeline import declare
 
         ref = self._only_ref()
         start, through = self._interval(context, ref.table)
@@ -85,7 +86,8 @@ class DeclareWatermarkOperator(TableOperator):
         for name in self._given:
             if getattr(self, name) is None:
                 raise ConfigurationError(f"{table}: {name} rendered to None. Check the template.")
-        if self.through is None:
-            begins, ends = run_interval(context, table, "through and start")
-            return begins if self.start is None else self.start, ends
-        return self.start, self.through
+        start, through = (from_template(self._given.get(n), getattr(self, n)) for n in ("start", "through"))
+        if through is None:
+            begins, through = run_interval(context, table, "through and start")
+            return begins if start is None else start, through
+        return start, through

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Asset, AssetAlias
 
 from airflow_watermark.assets._asset import SCHEME, published_asset
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.core.model.times import to_millis
-from airflow_watermark.core.rules.readiness import watermark_entry
+from airflow_watermark.model.results import PublishResult
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.text import describe_error
+from airflow_watermark.model.times import to_millis
 from airflow_watermark.runtime.compat import AssetRef
-from airflow_watermark.runtime.stored import load_state, save_state
+from airflow_watermark.runtime.variables import load_state, save_state
+from airflow_watermark.status.readiness import watermark_entry
 
 if TYPE_CHECKING:
     from airflow_watermark.operators._base import TableOperator
@@ -70,7 +70,7 @@ def _settle(
 ) -> set[str]:
     """The tables that are due an event. A failing task has none, so it leaves them to its next success.
 
-    So does one whose advance has passed into an open backfill.
+    So does one whose advance has passed into a hold.
     """
     due = {result.table for result in results if result.advanced}
     held = _held(results, {})
@@ -90,12 +90,12 @@ def _settle(
 
 
 def _held(results: Sequence[PublishResult], since: Mapping[str, int]) -> dict[str, int]:
-    """The tables whose unannounced advance overlaps an open backfill, each with where that advance began."""
+    """The tables whose unannounced advance overlaps a hold, each with where that advance began."""
     held = {}
     for result in results:
         if result.watermark and (result.advanced or result.table in since):
             end = to_millis(result.watermark.time)
             start = since.get(result.table, to_millis(result.previous.time) if result.previous else end - 1)
-            if any(each.overlaps(start, end) for each in result.backfills):
+            if any(each.overlaps(start, end) for each in result.held):
                 held[result.table] = start
     return held

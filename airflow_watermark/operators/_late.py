@@ -7,17 +7,13 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow_watermark.core.model.late import LateReport
-from airflow_watermark.core.model.tables import (
-    TableRef,
-    ref_id,
-    renderable,
-)
 from airflow_watermark.exceptions import ConfigurationError, LateDataError, MalformedStateError
+from airflow_watermark.model.results import LateReport
+from airflow_watermark.model.tables import TableRef, ref_id, renderable
 from airflow_watermark.operators._base import TableOperator
 from airflow_watermark.runtime import metrics, openlineage
 from airflow_watermark.runtime.connections import open_session
-from airflow_watermark.runtime.stored import load_state, save_state
+from airflow_watermark.runtime.variables import load_state, save_state
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -65,7 +61,7 @@ class LateDataOperator(TableOperator):
         self.tolerance = tolerance
 
     def execute(self, context: Context) -> dict[str, Any] | list[dict[str, Any]]:
-        from airflow_watermark.engine.late import find_late
+        from airflow_watermark.publish.late import find_late
 
         ref, run_id = self._refs()[0], context["run_id"]
         owner = json.dumps([self.dag_id, self.task_id, ref_id(ref)])

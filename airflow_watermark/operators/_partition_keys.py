@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING, Any
 from airflow import sdk
 
 from airflow_watermark.assets._asset import SCHEME, published_asset
-from airflow_watermark.core.model.boundaries import Boundaries
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.status import Status
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.core.model.times import DAY, to_millis, to_plain_datetime
-from airflow_watermark.core.rules.readiness import Goal, watermark_entry, why_not_ready
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, WatermarkError
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.results import PublishResult
+from airflow_watermark.model.status import Status
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.times import DAY, to_millis, to_plain_datetime
 from airflow_watermark.runtime.connections import Sessions
-from airflow_watermark.runtime.retry import with_retries
-from airflow_watermark.runtime.stored import load_state, save_state
+from airflow_watermark.runtime.variables import load_state, save_state
+from airflow_watermark.status.readiness import WaitTarget, watermark_entry, why_not_ready
 
 if TYPE_CHECKING:
     from airflow_watermark.operators._base import TableOperator
@@ -68,7 +67,7 @@ def announce_partitions(
             continue
         ref, result = found
         try:
-            status = with_retries(sessions[ref].reader(ref).read)
+            status = sessions[ref].status(ref)
         except WatermarkError as error:
             task.log.warning("Its partition keys wait for the next run. %s", error)
             continue
@@ -109,7 +108,7 @@ def _finalized(status: Status, boundaries: Boundaries, cursor: int) -> Iterator[
     start = boundaries.floor(cursor)
     if status.valid_from is not None:
         start = max(start, boundaries.ceil(status.valid_from))
-    while why_not_ready([status], Goal(end := boundaries.after(start), start)) is None:
+    while why_not_ready([status], WaitTarget(end := boundaries.after(start), start)) is None:
         yield start, end
         start = end
 

@@ -8,14 +8,14 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow_watermark.core.model.results import result_entry
-from airflow_watermark.core.model.tables import TableRef, is_location, renderable
+from airflow_watermark.model.results import result_entry
+from airflow_watermark.model.tables import TableRef, is_location, renderable
 from airflow_watermark.operators._base import TableOperator
 from airflow_watermark.operators._events import announce
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import Sessions, open_session
 from airflow_watermark.runtime.publishing import publish_one
-from airflow_watermark.runtime.retry import with_retries
+from airflow_watermark.status.readiness import capture
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -36,10 +36,8 @@ class CaptureWatermarksOperator(TableOperator):
         self.tables = renderable(tables)
 
     def execute(self, context: Context) -> list[dict[str, Any]]:
-        from airflow_watermark.engine.propagation import capture
-
         sessions = Sessions()
-        captured = [with_retries(partial(capture, sessions[ref].reader(ref))) for ref in self._refs()]
+        captured = [capture(sessions[ref].status(ref)) for ref in self._refs()]
         for item in captured:
             self.log.info(
                 "%s is at %s in snapshot %s.", item["table"], item["watermark"], item["snapshot_id"]
@@ -85,7 +83,7 @@ class PropagateWatermarkOperator(TableOperator):
         self.stale_after = stale_after
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from airflow_watermark.engine.propagation import propagate
+        from airflow_watermark.publish.pipeline import propagate
 
         ref, action = self._refs()[0], partial(propagate, inputs=self.inputs, settings=self.settings)
         result = publish_one(open_session(ref), ref, action, self._publisher(context, self.stale_after))
@@ -94,7 +92,7 @@ class PropagateWatermarkOperator(TableOperator):
         return result_entry(result)
 
     def get_openlineage_facets_on_start(self) -> Any:
-        from airflow_watermark.engine.propagation import flatten
+        from airflow_watermark.policies.propagated import flatten
 
         snapshots = {str(item["table"]): item.get("snapshot_id") for item in flatten(self.inputs)}
         named = (replace(self._default, table=name) for name in snapshots if not is_location(name))

@@ -10,17 +10,17 @@ from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from airflow_watermark.core.model.results import PublishResult, result_entry
-from airflow_watermark.core.model.tables import TableRef, connection_key, ref_from_dict, renderable
-from airflow_watermark.core.rules.policies import Policy
-from airflow_watermark.core.stored.settings import EVENT_TIME_COLUMN, as_properties
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError
+from airflow_watermark.model.results import PublishResult, result_entry
+from airflow_watermark.model.tables import TableRef, connection_key, ref_from_dict, renderable
 from airflow_watermark.operators._base import TableOperator
 from airflow_watermark.operators._events import announce
 from airflow_watermark.operators._partition_keys import announce_partitions, check_outlets
+from airflow_watermark.policies.estimates import Policy
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import Sessions
 from airflow_watermark.runtime.publishing import Publisher, publish_all, publish_one
+from airflow_watermark.store.settings import EVENT_TIME_COLUMN, as_properties
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -142,9 +142,9 @@ class PublishWatermarkOperator(TableOperator):
         return openlineage.lineage(openlineage.of_results(self._results), openlineage.of_results(advanced))
 
     def _publish_all(self, publisher: Publisher) -> Iterator[tuple[TableRef, PublishResult | WatermarkError]]:
-        from airflow_watermark.engine.publish import publish
+        from airflow_watermark.publish.pipeline import publish
 
-        sessions, discovered = Sessions(), self.namespace is not None
+        sessions, discovered, place = Sessions(), self.namespace is not None, None
         if self.expected_counts is not None:
             ref = self._only_ref()
             proving = partial(
@@ -165,14 +165,13 @@ class PublishWatermarkOperator(TableOperator):
                 except ConfigurationError as error:
                     yield replace(self._default, table=str(given)), error
         action = partial(publish, settings=self.settings, policy=self.policy, discovered=discovered)
-        # What a custom policy or a count says can change while the table does not.
-        is_plain = self.policy is None and self.expected_counts is None
-        arguments = json.dumps([self.namespace, as_properties(self.settings)]) if is_plain else None
-        for _, group in groupby(dict.fromkeys(refs), connection_key):
-            some = list(group)
-            yield from publish_all(
-                sessions[some[0]], some, action, publisher, discovered=discovered, arguments=arguments
-            )
+        # What a custom policy says can change while the table does not.
+        arguments = None if self.policy else json.dumps([self.namespace, as_properties(self.settings)])
+        groups = [list(group) for _, group in groupby(dict.fromkeys(refs), connection_key)]
+        # An emptied namespace is still a run, which takes its tables off the record.
+        for some in groups or ([[]] if place else []):
+            session = sessions[place or some[0]]
+            yield from publish_all(session, some, action, publisher, namespace=place, arguments=arguments)
 
     def _counts(self) -> Callable[[datetime, datetime], object] | None:
         if not isinstance(self.expected_counts, str):

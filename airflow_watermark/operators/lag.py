@@ -7,21 +7,17 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow_watermark.core.model.status import State, Status, fault_status, lag_of
-from airflow_watermark.core.model.tables import (
-    TableRef,
-    renderable,
-)
-from airflow_watermark.core.model.times import SECOND, iso, parse_duration, show_duration
-from airflow_watermark.core.rules.diagnosis import Diagnosis, diagnose
-from airflow_watermark.core.rules.lag import breach
-from airflow_watermark.core.rules.readiness import time_of
 from airflow_watermark.exceptions import ConfigurationError, LagError, WatermarkError
+from airflow_watermark.model.status import State, Status, fault_status, lag_of, time_of
+from airflow_watermark.model.tables import TableRef, renderable
+from airflow_watermark.model.times import SECOND, iso, parse_duration, show_duration
 from airflow_watermark.operators._base import TableOperator
 from airflow_watermark.runtime import metrics, openlineage
 from airflow_watermark.runtime.connections import Sessions
 from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.runtime.session import Session
+from airflow_watermark.status.diagnosis import Diagnosis, diagnose
+from airflow_watermark.status.readiness import breach
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

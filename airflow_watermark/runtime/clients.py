@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 
 from airflow.sdk import BaseHook
 
-from airflow_watermark.core.model.redaction import describe_error
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+from airflow_watermark.model.text import describe_error
 from airflow_watermark.runtime.compat import AirflowNotFoundException, database
 from airflow_watermark.runtime.compat.supervisor import is_supervised
 

@@ -2,19 +2,24 @@
 
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from airflow_watermark.core.model.tables import TableRef, connection_key
-from airflow_watermark.engine.ports import Catalog, Ledger
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.formats import adapter
-from airflow_watermark.ledger.location import CONNECTION, VARIABLE, airflow_home, default_file, open_ledger
+from airflow_watermark.model.log import Catalog
+from airflow_watermark.model.tables import TableRef, connection_key
 from airflow_watermark.runtime import clients
+from airflow_watermark.runtime.binding import BindingStore
 from airflow_watermark.runtime.compat import supervisor
-from airflow_watermark.runtime.session import DirectClient, Session
+from airflow_watermark.runtime.session import Client, DirectClient, FindLedger, Session
+from airflow_watermark.store.ledger.location import (
+    CONNECTION,
+    VARIABLE,
+    airflow_home,
+    default_file,
+)
 
 #: The keys of a connection's extra that are libpq's. The rest are for Airflow's own hook.
 _LIBPQ_OPTIONS = (
@@ -27,40 +32,42 @@ _LIBPQ_OPTIONS = (
 )
 
 
-def open_session(ref: TableRef, ledger: Callable[[], Ledger | None] | None = None) -> Session:
+def open_session(
+    ref: TableRef, find_ledger: FindLedger | None = None, binding: BindingStore | None = None
+) -> Session:
     """For every table with this one's ``connection_key``."""
 
     def build(connection: Any) -> Catalog:
         return adapter(ref.format).from_connection(connection, ref)
 
-    ledger = ledger or LedgerFinder()
-    if ref.conn_id is None:
-        return Session(DirectClient(lambda: adapter(ref.format).from_options("", {})), ledger)
-    return Session(clients.ConnectionClient(ref.conn_id, ref.format, build), ledger)
+    client: Client = DirectClient(lambda: adapter(ref.format).from_options("", {}))
+    if ref.conn_id is not None:
+        client = clients.ConnectionClient(ref.conn_id, ref.format, build)
+    return Session(client, find_ledger or LedgerFinder(), binding or BindingStore())
 
 
 class Sessions:
     """One for each connection, with one ledger."""
 
     def __init__(self) -> None:
-        self._ledger = LedgerFinder()
+        self._ledger, self._binding = LedgerFinder(), BindingStore()
         self._sessions: dict[object, Session] = {}
 
     def __getitem__(self, ref: TableRef) -> Session:
         if (key := connection_key(ref)) not in self._sessions:
-            self._sessions[key] = open_session(ref, self._ledger)
+            self._sessions[key] = open_session(ref, self._ledger, self._binding)
         return self._sessions[key]
 
 
 class LedgerFinder:
-    """The ledger of the connection ``watermark_ledger``, or else the file in Airflow's home."""
+    """The address in the connection ``watermark_ledger``, or else the file in Airflow's home."""
 
     def __init__(self) -> None:
         self._connection: Any = None
         self._check_at = self._found_at = 0.0
         self._is_absent = False
 
-    def __call__(self) -> Ledger:
+    def __call__(self) -> str | Path:
         if (now := time.monotonic()) >= self._check_at:
             try:
                 self._connection, self._found_at = clients.look_up(CONNECTION), now
@@ -73,7 +80,7 @@ class LedgerFinder:
                 _check_absent()
                 self._is_absent = True
             self._check_at = now + clients.RECHECK_AFTER
-        return open_ledger(default_file() if self._connection is None else _address(self._connection))
+        return default_file() if self._connection is None else _address(self._connection)
 
 
 def _check_absent() -> None:

@@ -9,10 +9,9 @@ from airflow.sdk import BaseHook
 from sqlalchemy import text
 from sqlalchemy.engine.default import DefaultDialect
 
-from airflow_watermark.core.model.limits import quote
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.core.model.times import to_millis, to_plain_datetime
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+from airflow_watermark.model.text import describe_error, quote
+from airflow_watermark.model.times import to_millis, to_plain_datetime
 
 
 class CountQuery:

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from airflow.sdk import BaseOperatorLink
 
-from airflow_watermark.core.model.tables import ref_id
 from airflow_watermark.exceptions import WatermarkError
+from airflow_watermark.model.tables import ref_id
 
 #: Serialized Dags keep it with each task, which is how the page knows the tasks that are ours.
 LINK_KEY = "_link_watermark"

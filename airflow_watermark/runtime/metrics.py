@@ -6,11 +6,10 @@ import re
 from collections.abc import Callable
 from functools import cache
 
-from airflow_watermark.core.model.late import LateReport
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.status import State, Status
-from airflow_watermark.core.model.tables import TableRef
+from airflow_watermark.model.results import LateReport, PublishResult
+from airflow_watermark.model.status import State, Status
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.text import describe_error
 from airflow_watermark.runtime import compat
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.tables import TableRef, is_location, named
+from airflow_watermark.model.results import PublishResult
+from airflow_watermark.model.tables import TableRef, is_location, named
+from airflow_watermark.model.text import describe_error
 from airflow_watermark.runtime.connections import Sessions
 
 log = logging.getLogger(__name__)

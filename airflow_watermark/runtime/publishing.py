@@ -1,26 +1,27 @@
-"""Publishes one table or many, and tells Airflow how each went."""
+"""Publishes one table or many, passes over those with nothing to do, and records how each went."""
 
 import hashlib
-import json
-import threading
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.results import PublishResult, failed_result
-from airflow_watermark.core.model.tables import TableRef, connection_key
-from airflow_watermark.core.model.times import DAY, HOUR, to_millis
-from airflow_watermark.core.stored.records import Record
-from airflow_watermark.engine.ports import Ledger
-from airflow_watermark.engine.resting import find_resting
-from airflow_watermark.engine.table import Table, Witness
 from airflow_watermark.exceptions import TableNotFoundError, WatermarkError, prefixed
-from airflow_watermark.runtime.records import RecordCache, load_heartbeat, save_heartbeat, save_record
+from airflow_watermark.model.log import StateStore
+from airflow_watermark.model.results import PublishResult, failed_result
+from airflow_watermark.model.status import State, watermark_at
+from airflow_watermark.model.tables import TableRef, connection_key, namespace_of, plain_name, ref_id
+from airflow_watermark.model.times import DAY, HOUR, to_millis
 from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.runtime.session import Session
+from airflow_watermark.store.homes import LEDGER, Home, identified
+from airflow_watermark.store.records import Record
+from airflow_watermark.store.table import Table
+
+log = logging.getLogger(__name__)
 
 Action = Callable[[Table], PublishResult]
 Outcome = PublishResult | WatermarkError
@@ -29,8 +30,9 @@ Outcome = PublishResult | WatermarkError
 NEVER_STALE = 36_500 * DAY
 # Enough to hide a remote catalog's latency; the rest of the work holds the GIL.
 _THREADS = 4
-#: With fewer tables, a full look at each costs too little to be worth saving.
-_MANY = 20
+#: Changed tables whose records are saved together.
+_BATCH = 100
+_FAILED = (State.ERROR, State.UNREACHABLE, State.MISSING, State.NOT_SET_UP)
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,15 @@ class Publisher:
 
 
 def publish_one(session: Session, ref: TableRef, action: Action, publisher: Publisher) -> PublishResult:
-    try:
-        result = session.call(ref, action)
-    except WatermarkError as error:
-        _report(session, ref, error, publisher)
-        raise
-    _report(session, ref, result, publisher)
+    """On the caller's thread, and always with a full look."""
+    session.ask_again()
+    with _Run(session, [ref], publisher, None).recording() as run:
+        try:
+            result = session.call(ref, action)
+        except WatermarkError as error:
+            run.record(ref, error)
+            raise
+        run.record(ref, result)
     return result
 
 
@@ -58,129 +63,188 @@ def publish_all(
     action: Action,
     publisher: Publisher | None,
     *,
-    discovered: bool = False,
+    namespace: TableRef | None = None,
     arguments: str | None = None,
 ) -> Iterator[tuple[TableRef, Outcome]]:
     """In order, and one broken table does not stop the others. With no ``publisher``, nothing is recorded.
 
-    Of tables that were ``discovered`` in a namespace, those left alone or dropped since are left out.
-    Given the action's ``arguments`` as text, a run over many tables passes over the unchanged ones.
+    If they are all that a ``namespace`` has, those left alone or dropped since are left out.
+    Given the action's ``arguments`` as text, a table with nothing to do costs a load and no more.
     """
-    # A task has one channel to Airflow, which only one thread may use at a time.
-    airflow = threading.Lock()
-    run = None
-    if publisher and session.recorded and arguments is not None and len(refs) >= _MANY:
-        run = _name_run(publisher, refs[0], arguments)
-    pool, failed = ThreadPoolExecutor(_THREADS, thread_name_prefix="watermark-publish"), []
+    pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="watermark-publish")
     try:
-        try:
-            tables = _tables(session, refs, airflow, run)
-        except WatermarkError as error:
-            resting = {}
-            outcomes: Iterator[Outcome | None] = iter([prefixed(ref.table, error) for ref in refs])
-        else:
-            resting = _resting(tables, run, pool) if run else {}
-            awake = [table for table in tables if table.ref not in resting]
-            outcomes = pool.map(partial(_publish, action, discovered), awake)
-        for ref in refs:
-            if (outcome := resting.get(ref) or next(outcomes, None)) is None:
-                continue
-            with airflow:
-                if publisher:
-                    _report(session, ref, outcome, publisher, run, is_resting=ref in resting)
-                failed += [ref.table] * isinstance(outcome, WatermarkError)
-                yield ref, outcome
-        if publisher and run:
-            save_heartbeat(run, publisher.stale_after, failed)
+        with session.frozen() as frozen, _Run(frozen, refs, publisher, arguments).recording() as run:
+            try:
+                frozen.catalog()
+                outcomes: Iterator[Outcome] = pool.map(partial(run.publish, action), refs)
+            except WatermarkError as error:
+                outcomes = iter([prefixed(ref.table, error) for ref in refs])
+            for ref, outcome in zip(refs, outcomes, strict=True):
+                is_gone = isinstance(outcome, TableNotFoundError)
+                if not (namespace and is_gone):
+                    run.record(ref, outcome)
+                if not (namespace and (is_gone or (isinstance(outcome, PublishResult) and outcome.skipped))):
+                    yield ref, outcome
+            if namespace:
+                run.forget_others(namespace)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _name_run(publisher: Publisher, first: TableRef, arguments: str) -> str:
-    parts = [publisher.dag_id, publisher.task_id, connection_key(first), arguments]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:20]
+class _Run:
+    """The ledger is asked once for all the tables' records, and written to once for each batch."""
 
+    def __init__(
+        self, session: Session, refs: Sequence[TableRef], publisher: Publisher | None, arguments: str | None
+    ) -> None:
+        self._session, self._publisher, self._arguments = session, publisher, arguments
+        self._names = {ref.table for ref in refs}
+        self._last: Mapping[str, Record] = {}
+        self._homes: Mapping[str, StateStore] = {}
+        self._changed: dict[str, Record] = {}
+        self._unchanged: dict[str, Record] = {}
+        self._dropped: set[str] = set()
+        #: Each table's key in the last run, and the tables that had nothing to do in this one.
+        self._keys: dict[TableRef, set[str]] = {}
+        self._idle: set[TableRef] = set()
 
-def _tables(
-    session: Session, refs: Sequence[TableRef], airflow: threading.Lock, run: str | None
-) -> list[Table]:
-    catalog = session.catalog()
+    @contextmanager
+    def recording(self) -> Iterator["_Run"]:
+        from airflow_watermark.store.ledger.records import load_records
 
-    def ledger() -> Ledger | None:
-        with airflow:
-            return session.ledger()
+        with suppress(WatermarkError):  # Each publish will say what is wrong with the ledger.
+            if self._publisher and (ledger := self._session.ledger()):
+                self._last = load_records(ledger.database, names=self._names)
+                due = [key for key, record in self._last.items() if record.due_at and self._arguments]
+                self._homes = ledger.homes(due)
+        for key, record in self._last.items():
+            self._keys.setdefault(record.ref, set()).add(key)
+        try:
+            yield self
+        finally:
+            self._save()
 
-    def witness(identity: str) -> Witness | None:
-        with airflow:
-            return RecordCache().witness(identity) if session.recorded else None
+    def publish(self, action: Action, ref: TableRef) -> Outcome:
+        try:
+            table = self._session.table(ref)
+            return self._if_idle(table) or with_retries(partial(action, table))
+        except WatermarkError as error:
+            return error
 
-    with suppress(WatermarkError):  # Looked up here, as older Airflow releases need the task's own thread.
-        session.ledger()
-    return [Table(ref, catalog, ledger, witness, run=run) for ref in refs]
+    def _if_idle(self, table: Table) -> PublishResult | None:
+        """The last result, if neither the table nor the time can have changed it."""
+        from airflow_watermark.publish.pipeline import fingerprint
 
+        now, known = now_millis(), self._keys.get(table.ref, set()) & self._homes.keys()
+        if not (
+            waiting := {key for key in known if self._last[key].at <= now < (self._last[key].due_at or 0)}
+        ):
+            return None
+        with suppress(WatermarkError), table.faults():  # Its publish will say why.
+            loaded = table.catalog.watch(table.ref)()
+            is_known = loaded.identity in waiting or identified(table, loaded).identity in waiting
+            if not is_known or loaded.has_leftover_tags():
+                return None
+            record, home = self._last[loaded.identity], self._homes[loaded.identity]
+            properties = Home(LEDGER, home).properties(loaded) if home.properties else loaded.properties
+            if record.fingerprint == self._signed(fingerprint(loaded, properties)):
+                self._idle.add(table.ref)
+                found = (
+                    None
+                    if record.watermark is None
+                    else watermark_at(record.watermark, record.snapshot_id or 0)
+                )
+                return PublishResult(
+                    table=table.name,
+                    advanced=False,
+                    watermark=found,
+                    previous=found,
+                    state=record.state,
+                    reason=record.reason,
+                    skipped=record.state is State.NOT_SET_UP,
+                    publisher_key=loaded.identity,
+                    location=loaded.location,
+                    held=record.held,
+                )
+        return None
 
-def _resting(tables: Sequence[Table], run: str, pool: ThreadPoolExecutor) -> dict[TableRef, PublishResult]:
-    with suppress(WatermarkError):  # Each publish will say what is wrong with the ledger.
-        if (last := load_heartbeat(run)) and (ledger := tables[0].ledger()):
-            failed = set(last.failed)
-            return find_resting([t for t in tables if t.name not in failed], ledger, now_millis(), pool.map)
-    return {}
+    def record(self, ref: TableRef, outcome: Outcome) -> None:
+        if self._publisher is None:
+            return
+        result = outcome if isinstance(outcome, PublishResult) else self._failure(ref, outcome)
+        if result.skipped and result.state is not State.NOT_SET_UP:
+            return  # It has its own publisher's record.
+        if self._session.binding and not result.skipped:
+            from airflow_watermark.runtime import metrics
 
+            metrics.published(ref, result)
+        key, now, later = result.publisher_key or ref_id(ref), now_millis(), result.next_change
+        if result.publisher_key or result.state is State.MISSING:
+            self._dropped |= self._keys.get(ref, set()) - {key}
+        if ref in self._idle:
+            self._unchanged[key] = replace(self._last[key], at=now, stale_after=self._publisher.stale_after)
+            return
+        self._changed[key] = Record(
+            ref=ref,
+            at=now,
+            stale_after=self._publisher.stale_after,
+            state=later.state if later else result.state,
+            reason=result.reason,
+            watermark=to_millis(result.watermark.time) if result.watermark else None,
+            snapshot_id=result.watermark.snapshot_id if result.watermark else None,
+            advanced=result.advanced,
+            dag_id=self._publisher.dag_id,
+            task_id=self._publisher.task_id,
+            source_count=len(result.sources),
+            sources=result.sources,
+            commits=result.commits,
+            stalled=result.stalled,
+            held=result.held,
+            due_at=later.at if later and self._arguments else None,
+            fingerprint=self._signed(result.fingerprint),
+        )
+        if len(self._changed) >= _BATCH:
+            self._save()
 
-def _publish(action: Action, discovered: bool, table: Table) -> Outcome | None:
-    try:
-        result = with_retries(partial(action, table))
-    except WatermarkError as error:
-        return None if discovered and isinstance(error, TableNotFoundError) else error
-    return None if discovered and result.skipped else result
+    def forget_others(self, namespace: TableRef) -> None:
+        """The tables that were published in this namespace, and that it no longer has."""
+        from airflow_watermark.store.ledger.records import load_references
 
+        with suppress(WatermarkError):
+            if self._publisher and (ledger := self._session.ledger()):
+                for key, ref in load_references(ledger.database, but=self._names).items():
+                    if connection_key(ref) == connection_key(namespace) and namespace_of(
+                        ref.table
+                    ) == plain_name(namespace.table):
+                        self._dropped.add(key)
 
-def _report(
-    session: Session,
-    ref: TableRef,
-    outcome: Outcome,
-    publisher: Publisher,
-    run: str | None = None,
-    *,
-    is_resting: bool = False,
-) -> None:
-    if not session.recorded or (isinstance(outcome, PublishResult) and outcome.skipped):
-        return  # A table that was left alone has its own publisher's record.
-    from airflow_watermark.runtime import metrics
+    def _signed(self, fingerprint: str) -> str:
+        """Another publisher, or this one with other arguments, must look for itself."""
+        assert self._publisher is not None
+        parts = (fingerprint, self._publisher.dag_id, self._publisher.task_id, self._arguments)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
-    result = outcome if isinstance(outcome, PublishResult) else _failure(session, ref, outcome)
-    metrics.published(ref, result)
-    if is_resting:
-        return  # The run's heartbeat stands for its record.
-    rest = result.rest
-    record = Record(
-        ref=ref,
-        at=now_millis(),
-        stale_after=publisher.stale_after,
-        state=rest.state if rest else result.state,
-        reason=result.reason,
-        watermark=to_millis(result.watermark.time) if result.watermark else None,
-        advanced=result.advanced,
-        dag_id=publisher.dag_id,
-        task_id=publisher.task_id,
-        source_count=len(result.sources),
-        sources=result.sources,
-        commits=result.commits,
-        stalled=result.stalled,
-        home=result.home,
-        ledger_id=result.ledger_id,
-        heartbeat=run if rest else None,
-        rests_until=rest.until if rest else None,
-    )
-    save_record(record, result.publisher_key or None)
+    def _failure(self, ref: TableRef, error: WatermarkError) -> PublishResult:
+        result = failed_result(ref.table, error, "the publisher failed")
+        # The table's sensors look for the record under its identity.
+        with suppress(Exception):
+            if catalog := self._session.client.current:
+                return replace(
+                    result, publisher_key=identified(self._session.table(ref), catalog.watch(ref)()).identity
+                )
+        return result
 
+    def _save(self) -> None:
+        from airflow_watermark.store.ledger.records import save_records
 
-def _failure(session: Session, ref: TableRef, error: WatermarkError) -> PublishResult:
-    result = failed_result(ref.table, error, "the publisher failed")
-    # The table's sensors look for the record under its identity, and must still learn of its home.
-    with suppress(Exception):
-        if catalog := session.client.current:
-            identity = catalog.watch(ref)().identity
-            known = RecordCache().witness(identity) or Witness()
-            return replace(result, publisher_key=identity, home=known.home, ledger_id=known.ledger_id)
-    return result
+        changed, unchanged, dropped = self._changed, self._unchanged, self._dropped
+        self._changed, self._unchanged, self._dropped = {}, {}, set()
+        try:
+            if (changed or unchanged or dropped) and (ledger := self._session.ledger()):
+                save_records(ledger.database, changed, unchanged, dropped)
+                self._session.bind()
+                for key, record in changed.items() if self._session.binding else ():
+                    if key not in self._last and record.state not in _FAILED:
+                        self._session.binding.remove_old_record(key)  # type: ignore[union-attr]
+        except WatermarkError as error:
+            log.warning("This run of the publisher is not on record: %s", error)

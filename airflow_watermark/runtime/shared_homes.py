@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, cast
 from weakref import WeakSet
 
-from airflow_watermark.engine.ports import Ledger, LedgerHome
+from airflow_watermark.model.log import StateStore
+from airflow_watermark.store.contract import Ledger
 
 
 class SharedHomes:
@@ -14,7 +15,7 @@ class SharedHomes:
         self._members: WeakSet[Member] = WeakSet()
         self._lock = threading.Lock()
 
-    def load(self, member: "Member", ledger: Ledger, identity: str) -> LedgerHome:
+    def load(self, member: "Member", ledger: Ledger, identity: str) -> StateStore:
         """What another table's query found for it, if it may take that. Else a query for them all."""
         with self._lock:
             offered, member.offered = member.offered, None
@@ -45,7 +46,7 @@ class Member:
         self.may_share = self.has_shared = False
         self.identity = ""
         self.seen: Mapping[str, str] = {}
-        self.offered: LedgerHome | None = None
+        self.offered: StateStore | None = None
 
     def __call__(self) -> Ledger | None:
         if (ledger := self._shared.ledger()) is None:
@@ -54,7 +55,7 @@ class Member:
 
 
 class _Sharing:
-    def __init__(self, ledger: Ledger, home: Callable[[str], LedgerHome]) -> None:
+    def __init__(self, ledger: Ledger, home: Callable[[str], StateStore]) -> None:
         self._ledger = ledger
         self.home = home
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -13,25 +14,24 @@ from airflow.sdk import BaseSensorOperator, PokeReturnValue
 
 from airflow_watermark import exceptions
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.core.model.status import Reader, Status, fault_status
-from airflow_watermark.core.model.tables import TableRef, ref_to_dict
-from airflow_watermark.core.model.times import MINUTE, iso, parse_instant
-from airflow_watermark.core.rules.readiness import (
-    Goal,
-    check_valid_from,
-    release,
-    waiting_line,
-    why_not_ready,
-    with_latest_snapshot,
-)
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.model.status import Reader, Status, fault_status
+from airflow_watermark.model.tables import TableRef, ref_to_dict
+from airflow_watermark.model.text import describe_error
+from airflow_watermark.model.times import MINUTE, from_template, iso, parse_instant
 from airflow_watermark.runtime import metrics, openlineage
 from airflow_watermark.runtime.compat import AirflowSkipException, conf
 from airflow_watermark.runtime.connections import Sessions
 from airflow_watermark.runtime.link import LINK_KEY, WatermarkLink
 from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.sensors._target import find_target
+from airflow_watermark.status.readiness import (
+    WaitTarget,
+    check_valid_from,
+    release,
+    waiting_line,
+    why_not_ready,
+)
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -64,7 +64,7 @@ class WatermarkSensor(BaseSensorOperator):
             deferrable = conf.getboolean("operators", "default_deferrable", fallback=False)
         self.deferrable = deferrable
         # A template that renders to None must not fall back to the default target.
-        self._target_given = target_time is not None
+        self._given_target = target_time
         self._readers: tuple[Sequence[TableRef], list[Reader]] | None = None
         self._logged: str | None = None
         #: What kept the last poke from judging the table.
@@ -79,10 +79,13 @@ class WatermarkSensor(BaseSensorOperator):
     def _max_drift(self) -> int | None:
         return None
 
-    def _goal(self, context: Context) -> Goal:
+    def _goal(self, context: Context) -> WaitTarget:
         try:
-            target_time = "None" if self._target_given and self.target_time is None else self.target_time
-            return Goal(*find_target(context, target_time, self.floor_target), self._max_drift())
+            target_time = from_template(self._given_target, self.target_time)
+            if target_time is None and self._given_target is not None:
+                target_time = "None"
+            target, start = find_target(context, target_time, self.floor_target)
+            return WaitTarget(target, start, self._max_drift(), self.dag_id)
         except ConfigurationError as error:
             raise ConfigurationError(f"{', '.join(ref.table for ref in self._refs())}: {error}") from None
 
@@ -111,7 +114,7 @@ class WatermarkSensor(BaseSensorOperator):
                 self._ride_out(ref, partial(reader.pin, status, goal.target)) if ref.needs_pin else status
                 for (ref, reader), status in zip(pairs, statuses, strict=True)
             ]
-            why = why_not_ready(statuses, Goal(goal.target, goal.start))
+            why = why_not_ready(statuses, replace(goal, max_drift=None))
         if why is None:
             return PokeReturnValue(True, self._ready(release(statuses, goal, several=self._several)))
         if why != self._logged:
@@ -119,7 +122,7 @@ class WatermarkSensor(BaseSensorOperator):
             self._logged = why
         return PokeReturnValue(False)
 
-    def _skip_if_never_complete(self, statuses: Sequence[Status], goal: Goal) -> None:
+    def _skip_if_never_complete(self, statuses: Sequence[Status], goal: WaitTarget) -> None:
         for status in statuses if self.skip_before_valid_from else ():
             try:
                 check_valid_from(status, goal)
@@ -135,7 +138,8 @@ class WatermarkSensor(BaseSensorOperator):
 
     def _ready(self, result: dict[str, Any]) -> dict[str, Any]:
         figures = (
-            result[key] for key in ("target_time", "table", "watermark", "snapshot_id", "latest_snapshot_id")
+            result.get(key)
+            for key in ("target_time", "table", "watermark", "snapshot_id", "latest_snapshot_id")
         )
         self.log.info("Ready for %s: %s is at %s, snapshot %s (latest %s).", *figures)
         return result
@@ -181,12 +185,14 @@ class WatermarkSensor(BaseSensorOperator):
             result: dict[str, Any] = self.execute(context)
             return result
         result = {key: value for key, value in event.items() if key not in ("status", "fired_at")}
-        return self._ready(with_latest_snapshot(result))
+        return self._ready(result)
 
     def _trusts(self, event: dict[str, Any]) -> bool:
         # An old one has waited in a paused Dag or a full pool, perhaps through a reset or a rollback.
         fired_at = event.get("fired_at")
-        return not fired_at or now_millis() - parse_instant(fired_at) <= _FRESH_FOR
+        return not fired_at or (
+            now_millis() - parse_instant(fired_at) <= _FRESH_FOR and "latest_snapshot_id" in event
+        )
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         if next_method == "__fail__":

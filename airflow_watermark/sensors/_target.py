@@ -7,9 +7,9 @@ from typing import Any
 
 import pendulum
 
-from airflow_watermark.core.model.boundaries import Boundaries, parse_granularity
-from airflow_watermark.core.model.times import parse_instant, show_time, to_millis
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.boundaries import Boundaries, parse_granularity
+from airflow_watermark.model.times import MaybeUtc, parse_instant, show_time, to_millis
 
 _MAPPER_PERIODS = {
     "StartOfHourMapper": {"hours": 1},
@@ -43,6 +43,9 @@ def find_target(
         start, target = _run_period(context)
     else:
         target = parse_instant(target_time, zone, what="target_time")
+        if isinstance(target_time, str) and target < parse_instant(str(target_time)):
+            # Wherever the text came from, taking UTC for this zone would release early.
+            parse_instant(MaybeUtc(target_time), zone, what="target_time")
         begins, ends = context.get("data_interval_start"), context.get("data_interval_end")
         if begins and ends and parse_instant(ends) == target:
             start = parse_instant(begins)

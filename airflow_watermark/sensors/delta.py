@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_watermark.core.model.tables import DeltaLakeTable, check_location, ref_arguments
+from airflow_watermark.model.tables import DeltaLakeTable, check_location, ref_arguments
 from airflow_watermark.sensors._base import WatermarkSensor
 from airflow_watermark.triggers.delta import DeltaWatermarkTrigger
 

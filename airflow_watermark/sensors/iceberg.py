@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_watermark.core.model.tables import IcebergTable, check_table_name, ref_arguments
+from airflow_watermark.model.tables import IcebergTable, check_table_name, ref_arguments
 from airflow_watermark.sensors._base import WatermarkSensor
 from airflow_watermark.triggers.iceberg import IcebergWatermarkTrigger
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from airflow_watermark.core.model.tables import TableRef, parse_refs, renderable
-from airflow_watermark.core.model.times import parse_duration
+from airflow_watermark.model.tables import TableRef, parse_refs, renderable
+from airflow_watermark.model.times import parse_duration
 from airflow_watermark.sensors._base import WatermarkSensor
 from airflow_watermark.triggers.multi import MultiTableWatermarkTrigger
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_watermark.core.model.tables import PaimonTable, check_table_name, ref_arguments
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.tables import PaimonTable, check_table_name, ref_arguments
 from airflow_watermark.sensors._base import WatermarkSensor
 from airflow_watermark.triggers.paimon import PaimonWatermarkTrigger
 

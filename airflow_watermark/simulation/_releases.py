@@ -6,16 +6,16 @@ from datetime import timedelta
 import numpy as np
 import pyarrow as pa
 
-from airflow_watermark.core.model.limits import quote
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.tables import IcebergTable
-from airflow_watermark.core.model.times import DAY, EARLIEST, SECOND, parse_duration, show_time, to_millis
-from airflow_watermark.engine.publish import publish
-from airflow_watermark.engine.table import Table
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.memory import MemoryCatalog, MemoryLog
-from airflow_watermark.ledger.memory import MemoryLedger
+from airflow_watermark.model.results import PublishResult
+from airflow_watermark.model.tables import IcebergTable
+from airflow_watermark.model.text import quote
+from airflow_watermark.model.times import DAY, EARLIEST, SECOND, parse_duration, show_time, to_millis
+from airflow_watermark.publish.pipeline import publish
 from airflow_watermark.simulation._rows import Rows
+from airflow_watermark.store.ledger.memory import MemoryLedger
+from airflow_watermark.store.table import Table
 
 _MOST_PUBLISHES = 2_000_000
 #: After the last row, it publishes at most this many times more.

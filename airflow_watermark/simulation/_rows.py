@@ -7,15 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_watermark.core.model.memory import KEEP_PARTITIONS
-from airflow_watermark.core.model.times import FUTURE_TOLERANCE
-from airflow_watermark.core.rules.auto.arrays import Array
-from airflow_watermark.core.rules.clocks import PLACEHOLDER_BEFORE
-from airflow_watermark.core.stored.settings import EVENT_TIME_COLUMN, PREFIX, as_properties, parse_settings
-from airflow_watermark.engine.columns import find_columns
-from airflow_watermark.engine.ports import Bounds, DataFile, Field, FieldType
+from airflow_watermark.commits.columns import find_columns
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.memory import MemoryLog
+from airflow_watermark.model.log import Bounds, DataFile, Field, FieldType
+from airflow_watermark.model.times import FUTURE_TOLERANCE, PLACEHOLDER_BEFORE
+from airflow_watermark.policies.auto.arrays import Array
+from airflow_watermark.store.contract import KEEP_PARTITIONS
+from airflow_watermark.store.settings import EVENT_TIME_COLUMN, PREFIX, as_properties, parse_settings
 
 _SOURCE_COLUMN = PREFIX + "source-column"
 _EVENT, _SOURCE = 1, 2

@@ -3,17 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from airflow_watermark.core.model.status import Status, fault_status
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.core.model.times import iso, parse_instant, show_duration, to_millis
-from airflow_watermark.core.rules.readiness import Goal, release, waiting_line, why_not_ready
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.model.status import Status, fault_status
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.times import iso, parse_instant, show_duration, to_millis
 from airflow_watermark.runtime.compat import conf
+from airflow_watermark.status.readiness import WaitTarget, release, waiting_line, why_not_ready
 from airflow_watermark.triggers._poller import Subscription, subscribe
 
 _SHORTEST_INTERVAL = 0.05
@@ -48,7 +49,7 @@ class WatermarkTrigger(BaseTrigger):
         super().__init__()  # type: ignore[no-untyped-call]
         self._refs = refs
         start = None if partition_start is None else parse_instant(partition_start, what="partition_start")
-        self._goal = Goal(parse_instant(target_time, what="target_time"), start, max_drift)
+        self._goal = WaitTarget(parse_instant(target_time, what="target_time"), start, max_drift)
         self.poll_interval = seconds(poll_interval)
         self._grace_ends: float | None = None
 
@@ -75,7 +76,8 @@ class WatermarkTrigger(BaseTrigger):
         yield TriggerEvent(payload)
 
     async def _wait(self) -> dict[str, Any]:
-        wake, goal, logged = asyncio.Event(), self._goal, None
+        wake, logged = asyncio.Event(), None
+        goal = replace(self._goal, dag_id=getattr(self.task_instance, "dag_id", None))
         with ExitStack() as stack:
             members = [
                 stack.enter_context(subscribe(r, goal.target, self.poll_interval, wake)) for r in self._refs
@@ -89,9 +91,9 @@ class WatermarkTrigger(BaseTrigger):
                 why = why_not_ready(statuses, goal)
                 if why is None and any(ref.needs_pin for ref in self._refs):
                     statuses = [await _pinned(*pair) for pair in zip(members, statuses, strict=True)]
-                    if why_not_ready(_latest(members), Goal(goal.target, goal.start)):
+                    if why_not_ready(_latest(members), replace(goal, max_drift=None)):
                         continue  # It fell back meanwhile, which has set `wake`.
-                    why = why_not_ready(statuses, Goal(goal.target, goal.start))
+                    why = why_not_ready(statuses, replace(goal, max_drift=None))
                 if why is None:
                     # The sensor checks an old event again, and one table's read can be a whole interval old.
                     oldest = min(to_millis(status.checked_at) for status in statuses)

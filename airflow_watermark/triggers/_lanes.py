@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
 
-from airflow_watermark.core.model.tables import TableRef
 from airflow_watermark.exceptions import UnavailableError
+from airflow_watermark.model.tables import TableRef
 from airflow_watermark.runtime.compat.supervisor import without_comms_lock
 from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.shared_homes import SharedHomes

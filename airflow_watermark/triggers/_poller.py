@@ -12,15 +12,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.core.model.status import Reader, Status, fault_status
-from airflow_watermark.core.model.tables import TableRef, connection_key
-from airflow_watermark.core.model.times import EARLIEST
-from airflow_watermark.core.rules.readiness import has_passed, time_of
 from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.model.status import Reader, Status, fault_status, time_of
+from airflow_watermark.model.tables import TableRef, connection_key
+from airflow_watermark.model.text import describe_error
+from airflow_watermark.model.times import EARLIEST
 from airflow_watermark.runtime import metrics
 from airflow_watermark.runtime.compat import conf
 from airflow_watermark.runtime.shared_homes import Member
+from airflow_watermark.status.readiness import has_passed
 from airflow_watermark.triggers._lanes import Lane
 
 #: Waiters of one table that hear of a new reason in one round. Each writes a log line; the rest follow.
@@ -174,7 +174,7 @@ class _Poll:
         # Made here, off the event loop, because the first one imports pyiceberg.
         if known is None:
             member = Member(self.lane.homes, self._on_ledger_change)
-            known = self.lane.session.through(member).reader(self.ref, explained=True), member
+            known = self.lane.session.reader(self.ref, explained=True, ledger=member), member
         reader, member = known
         member.may_share, member.has_shared = share, False
         status = reader.read()
@@ -203,8 +203,7 @@ class _Poll:
             for member in self._passed
             if changed or member.ref.needs_pin or member.first_round == self.finished
         ]
-        time = time_of(reading.status)
-        while time is not None and self._by_target and self._by_target[0][0] <= time:
+        while self._by_target and has_passed(reading.status, self._by_target[0][0]):
             member = heapq.heappop(self._by_target)[2]
             if member.active:
                 self._passed.add(member)

@@ -9,15 +9,14 @@ from typing import Any
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from airflow_watermark.core.model.partitions import Partitioning
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.core.model.status import Status, watermark_at
-from airflow_watermark.core.model.tables import ref_from_dict
-from airflow_watermark.core.model.times import EARLIEST, iso, parse_instant
-from airflow_watermark.core.rules.holds import why_held
-from airflow_watermark.core.rules.readiness import Goal, start_of, time_of, watermark_entry
+from airflow_watermark.model.status import Status, time_of, watermark_at
+from airflow_watermark.model.tables import ref_from_dict
+from airflow_watermark.model.text import describe_error
+from airflow_watermark.model.times import EARLIEST, iso, parse_instant
 from airflow_watermark.runtime.compat.supervisor import without_comms_lock
-from airflow_watermark.runtime.stored import load_state, save_state
+from airflow_watermark.runtime.variables import load_state, save_state
+from airflow_watermark.status.partitioning import Partitioning
+from airflow_watermark.status.readiness import WaitTarget, span_of, watermark_entry
 from airflow_watermark.triggers._base import seconds
 from airflow_watermark.triggers._poller import subscribe
 
@@ -76,8 +75,10 @@ class AdvanceWatcher(_Watcher):
                 try:
                     if not loaded:
                         last, loaded = await sync_to_async(without_comms_lock(self._load))(), True
-                    since = start_of(status, Goal(time, last))
-                    if since < time and why_held(status, since, time):
+                    span = span_of(status, WaitTarget(time, last))
+                    if span.start < time and any(
+                        h.is_passing and h.range.overlaps(*span) for h in status.holds
+                    ):
                         continue  # The event would announce a partition that must wait.
                     if time != last:
                         # Before the event: a crash between the two loses it rather than repeats it.
@@ -116,7 +117,7 @@ class RelayWatcher(_Watcher):
                     continue
                 closed = self._partitioning.boundaries(status).floor(time)
                 # The relay may also have stopped at a partition that was held.
-                if (news := (closed, status.backfills, status.undeclared)) != last:
+                if (news := (closed, [hold.range for hold in status.holds], status.by_hand)) != last:
                     last = news
                     yield _event(status, closed)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from airflow_watermark.core.model.tables import TableRef, parse_refs, ref_to_dict
-from airflow_watermark.core.model.times import parse_duration
+from airflow_watermark.model.tables import TableRef, parse_refs, ref_to_dict
+from airflow_watermark.model.times import parse_duration
 from airflow_watermark.triggers._base import WatermarkTrigger
 
 __all__ = ["MultiTableWatermarkTrigger"]

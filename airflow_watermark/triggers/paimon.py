@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from airflow_watermark.core.model.tables import PaimonTable, check_table_name, ref_arguments
+from airflow_watermark.model.tables import PaimonTable, check_table_name, ref_arguments
 from airflow_watermark.triggers._base import WatermarkTrigger
 
 __all__ = ["PaimonWatermarkTrigger"]

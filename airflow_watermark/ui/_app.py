@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, 
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-from airflow_watermark.core.model.status import State
+from airflow_watermark.model.status import State
 from airflow_watermark.runtime.compat.api_server import requires_access_dag
 from airflow_watermark.ui._access import Viewer, current_viewer
 from airflow_watermark.ui._board import Board
@@ -17,6 +17,7 @@ from airflow_watermark.ui._chart import draw
 from airflow_watermark.ui._detail import Detail, detail_of
 from airflow_watermark.ui._inventory import InventoryCache
 from airflow_watermark.ui._json import detail_json, row_json
+from airflow_watermark.ui._ledger import recorded_tables
 from airflow_watermark.ui._listing import Listing
 from airflow_watermark.ui._pages import link, render
 
@@ -33,7 +34,7 @@ _Listing = Annotated[Listing, Depends()]
 
 
 def create_app(board: Board | None = None) -> FastAPI:
-    tables = board or Board(InventoryCache())
+    tables = board or Board(InventoryCache(recorded_tables))
     app = FastAPI(openapi_url=None)
     # Airflow guards no plugin route by itself. Whatever holds data goes on this router.
     guarded = APIRouter(dependencies=[Depends(reads_dags)])

@@ -6,16 +6,14 @@ from dataclasses import replace
 from functools import partial
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.history import TableHistory
-from airflow_watermark.core.model.outlook import decode_outlook
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.core.rules.diagnosis import Recorded
-from airflow_watermark.core.stored.records import Record
-from airflow_watermark.engine.history import HistoryReader
-from airflow_watermark.engine.homes import SHARE_THE_LEDGER
-from airflow_watermark.runtime.connections import LedgerFinder
-from airflow_watermark.runtime.records import RECORD_PREFIX
+from airflow_watermark.model.outlook import decode_outlook
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.runtime.binding import VARIABLE
 from airflow_watermark.runtime.session import Session
+from airflow_watermark.status.diagnosis import Recorded
+from airflow_watermark.status.history import HistoryReader, TableHistory
+from airflow_watermark.store.records import Record
 from airflow_watermark.ui._access import Viewer
 from airflow_watermark.ui._inventory import Inventory
 from airflow_watermark.ui._ledger import PageLedger
@@ -30,9 +28,9 @@ class Board:
     ) -> None:
         self.inventory = inventory
         self._latest = Inventory()
-        self._ledger = PageLedger(LedgerFinder(), clock)
-        self._looks = Readings(self._open_looker, self._ledger.for_statuses, clock)
-        self.histories = Readings(_open_history, self._ledger.find, clock)
+        self._ledger = PageLedger(clock)
+        self._looks = Readings(self._open_looker, clock)
+        self.histories = Readings(_open_history, clock)
 
     def rows(self, viewer: Viewer, opened: str | None = None) -> list[Row]:
         """``opened`` is the id of a table to read before the others."""
@@ -47,8 +45,6 @@ class Board:
             if isinstance(look, Look) and look.status.publisher_key:
                 row.uuid = look.status.publisher_key
                 row.record = _record_of(inventory, row.ref, row.uuid)
-            if row.record and not row.record.stale_after:
-                row.record = None  # It only says where the home is.
             stopped = inventory.stopped_dags.get(row.record.dag_id or "") if row.record else None
             if row.record and row.record.dag_id not in viewer.dag_ids:
                 row.record = replace(row.record, dag_id=None, task_id=None)
@@ -60,18 +56,13 @@ class Board:
 
     def ledger_fault(self, rows: Iterable[Row]) -> str | None:
         """Why the ledger's figures for these tables are missing, if they are."""
-        fleet = self._ledger.fleet()
-        if fleet.error or not fleet.is_read:
-            return fleet.error
-        if any(row.record and row.record.ledger_id not in (None, fleet.ledger_id) for row in rows):
-            return f"a publisher last used another ledger than this server's; {SHARE_THE_LEDGER}."
-        return None
+        return self._ledger.fleet().error
 
     def row(self, viewer: Viewer, table_id: str) -> Row | None:
         return next((row for row in self.rows(viewer, table_id) if row.id == table_id), None)
 
     def _open_looker(self, session: Session, ref: TableRef) -> Callable[[], Look]:
-        return Looker(session, ref, lambda: self._latest.waiters.get(ref, ())).read
+        return Looker(session, ref, lambda: self._latest.waiters.get(ref, ()), self._ledger.for_statuses).read
 
 
 def _open_history(session: Session, ref: TableRef) -> Callable[[], TableHistory]:
@@ -79,15 +70,16 @@ def _open_history(session: Session, ref: TableRef) -> Callable[[], TableHistory]
 
 
 def _visible(inventory: Inventory, viewer: Viewer) -> list[Row]:
-    records = sorted(inventory.records.items(), key=lambda item: item[1].at)
+    set_up = (item for item in inventory.records.items() if item[1].state is not State.NOT_SET_UP)
+    records = sorted(set_up, key=lambda item: item[1].at)
     newest = {record.ref: (key, record) for key, record in records}
     uuids = {record.ref: key for key, record in records if key != id_of(record.ref)}
     rows, now = [], now_millis()
     for ref in {**inventory.uses, **newest}:
         uses = {use for use in inventory.uses.get(ref, ()) if use.dag_id in viewer.dag_ids}
-        key, record = newest.get(ref, (None, None))
-        # No Dag owns what a script or a bare hook publishes, so its Variable's permissions apply.
-        if uses or (record and not record.dag_id and viewer.sees_variable(f"{RECORD_PREFIX}{key}")):
+        _, record = newest.get(ref, (None, None))
+        # No Dag owns what a script or a bare hook publishes, so the right to the ledger's Variable applies.
+        if uses or (record and not record.dag_id and viewer.sees_variable(VARIABLE)):
             waiters = [
                 waiter
                 for waiter in inventory.waiters.get(ref, ())

@@ -9,8 +9,8 @@ from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
-from airflow_watermark.core.model.history import PastCommit, Step
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, SECOND, show_time, to_plain_datetime
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, SECOND, show_time, to_plain_datetime
+from airflow_watermark.status.history import PastCommit, Step
 from airflow_watermark.ui._detail import Detail
 
 _TICK_STEPS = (

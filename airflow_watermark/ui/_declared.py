@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any
 
-from airflow_watermark.core.model.tables import DESCRIPTIONS, TableRef, named, ref_from_dict
 from airflow_watermark.exceptions import WatermarkError
+from airflow_watermark.model.tables import DESCRIPTIONS, TableRef, named, ref_from_dict
 from airflow_watermark.runtime.link import LINK_KEY
 
 #: Stands for an argument that only a run can tell.

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from airflow_watermark.core.model.boundaries import Boundaries
-from airflow_watermark.core.model.history import DAYS, PastCommit, TableHistory
-from airflow_watermark.core.model.memory import PartitionRecord
-from airflow_watermark.core.model.outlook import Outlook, SourceOutlook
-from airflow_watermark.core.model.results import SourceFigures
-from airflow_watermark.core.model.status import without_table
-from airflow_watermark.core.model.times import DAY
-from airflow_watermark.core.rules.scoring import Score, score
 from airflow_watermark.exceptions import WatermarkError
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.outlook import Outlook, SourceOutlook
+from airflow_watermark.model.results import SourceFigures
+from airflow_watermark.model.status import without_table
+from airflow_watermark.model.times import DAY
+from airflow_watermark.status.history import PastCommit, TableHistory
+from airflow_watermark.status.scoring import DAYS, Score, score
+from airflow_watermark.store.contract import PartitionRecord
 from airflow_watermark.ui._partitions import Partition, partitions
 from airflow_watermark.ui._row import Row
 

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -14,21 +14,20 @@ from sqlalchemy import and_, func, or_, select
 from sqlalchemy.orm import Session
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.tables import TableRef, ref_to_dict
-from airflow_watermark.core.model.times import parse_instant, to_millis
-from airflow_watermark.core.stored.records import Heartbeat, Record
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.times import parse_instant, to_millis
 from airflow_watermark.runtime.compat.api_server import (
     DagModel,
     DagVersion,
     SerializedDagModel,
     TaskInstance,
     Trigger,
-    Variable,
     XComModel,
     create_session,
 )
-from airflow_watermark.runtime.records import HEARTBEAT_PREFIX, RECORD_PREFIX, why_stopped
+from airflow_watermark.runtime.records import why_stopped
 from airflow_watermark.sensors._base import WAITING_KEY
+from airflow_watermark.store.records import Record
 from airflow_watermark.ui._declared import Declared, Role, declared_tasks, stored_refs, trigger_refs
 
 log = logging.getLogger(__name__)
@@ -77,12 +76,12 @@ class Inventory:
 class InventoryCache:
     """Call it for the current inventory. Dags and records are parsed again only when they change."""
 
-    def __init__(self) -> None:
+    def __init__(self, records: Callable[[], dict[str, Record]]) -> None:
         self._lock = threading.Lock()
         self._inventory = Inventory()
         self._expires = 0.0
         self._dags: dict[tuple[Any, str], dict[str, Declared]] = {}
-        self._records: dict[str, Record | None] = {}
+        self._records = records
 
     def __call__(self) -> Inventory:
         with self._lock:
@@ -95,7 +94,7 @@ class InventoryCache:
     def _load(self, session: Session) -> Inventory:
         dags = session.execute(select(DagModel.dag_id, DagModel.is_paused, DagModel.is_stale)).all()
         stopped = {dag.dag_id: why for dag in dags if (why := why_stopped(dag))}
-        inventory = Inventory(records=self._load_records(session), stopped_dags=stopped)
+        inventory = Inventory(records=self._records(), stopped_dags=stopped)
         live = {dag.dag_id for dag in dags if not dag.is_stale}
         latest, waiting = _latest_versions(session), _waiting(session)
         latest = {dag_id: version for dag_id, version in latest.items() if dag_id in live}
@@ -129,24 +128,6 @@ class InventoryCache:
             if record.dag_id and (not record.is_stale(now) or (publisher and publisher.open_ended)):
                 inventory.uses[record.ref].add(Use(Role.PUBLISHES, record.dag_id, record.task_id))
         return inventory
-
-    def _load_records(self, session: Session) -> dict[str, Record]:
-        known, self._records, found = self._records, {}, {}
-        beats = {
-            variable.key.removeprefix(HEARTBEAT_PREFIX): Heartbeat.from_json(variable.get_val())
-            for variable in session.scalars(
-                select(Variable).where(Variable.key.startswith(HEARTBEAT_PREFIX, autoescape=True))
-            )
-        }
-        ours = Variable.key.startswith(RECORD_PREFIX, autoescape=True)
-        for variable in session.scalars(select(Variable).where(ours)):
-            stored = variable._val
-            record = known[stored] if stored in known else Record.from_json(variable.get_val() or "")
-            self._records[stored] = record
-            if record and (refs := stored_refs([ref_to_dict(record.ref)])):
-                record = record.kept_alive(beats.get(record.heartbeat or ""))
-                found[variable.key.removeprefix(RECORD_PREFIX)] = replace(record, ref=refs[0].polled)
-        return found
 
     def _load_dags(self, session: Session, wanted: set[Any]) -> dict[Any, dict[str, Declared]]:
         model, known, self._dags = SerializedDagModel, self._dags, {}

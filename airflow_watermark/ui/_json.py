@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from airflow_watermark.core.model.tables import ref_to_dict
-from airflow_watermark.core.model.times import iso
-from airflow_watermark.core.rules.scoring import Score
+from airflow_watermark.model.tables import ref_to_dict
+from airflow_watermark.model.times import iso
+from airflow_watermark.status.scoring import Score
 from airflow_watermark.ui._detail import Detail
 from airflow_watermark.ui._row import Row
 

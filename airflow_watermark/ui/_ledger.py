@@ -3,20 +3,26 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import cast
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.history import first_day
-from airflow_watermark.core.model.outlook import OUTLOOK
-from airflow_watermark.core.model.times import LATEST
-from airflow_watermark.core.rules.scoring import Score, score
-from airflow_watermark.engine.ports import Ledger
 from airflow_watermark.exceptions import WatermarkError
-from airflow_watermark.ledger.database import Database
-from airflow_watermark.ledger.fleet import Homes, load_documents, load_folded
-from airflow_watermark.ledger.homes import SqlHome
-from airflow_watermark.ledger.sql import SqlLedger
+from airflow_watermark.model.outlook import OUTLOOK
+from airflow_watermark.model.times import LATEST
+from airflow_watermark.runtime.binding import BindingStore
+from airflow_watermark.runtime.connections import LedgerFinder
+from airflow_watermark.runtime.session import bound_ledger
+from airflow_watermark.status.scoring import Score, default_window, score
+from airflow_watermark.store.contract import Ledger
+from airflow_watermark.store.ledger.database import Database
+from airflow_watermark.store.ledger.fleet import Homes, load_documents, load_folded
+from airflow_watermark.store.ledger.homes import SqlHome
+from airflow_watermark.store.ledger.records import load_records
+from airflow_watermark.store.ledger.sql import SqlLedger
+from airflow_watermark.store.records import Record
 from airflow_watermark.ui import _readings
 
 log = logging.getLogger(__name__)
@@ -33,14 +39,20 @@ class Fleet:
 
     scores: Mapping[str, Score] = field(default_factory=dict)
     outlooks: Mapping[str, bytes] = field(default_factory=dict)
-    ledger_id: str | None = None
     is_read: bool = True
     error: str | None = None
 
 
+def recorded_tables() -> dict[str, Record]:
+    with suppress(WatermarkError):  # The page says what is wrong with the ledger.
+        if ledger := bound_ledger(LedgerFinder(), BindingStore()):
+            return {key: replace(r, ref=r.ref.polled) for key, r in load_records(ledger.database).items()}
+    return {}
+
+
 class PageLedger:
-    def __init__(self, find: Callable[[], Ledger], clock: Callable[[], float]) -> None:
-        self.find = find
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.find = partial(bound_ledger, LedgerFinder(), BindingStore())
         self._clock = clock
         self._lock, self._homes_lock = threading.Lock(), threading.Lock()
         self._fleet, self._began = Fleet(is_read=False), float("-inf")
@@ -74,9 +86,9 @@ class PageLedger:
     def _read(self) -> None:
         try:
             database = self._database()
-            folded = load_folded(database, first_day(now_millis()))
+            folded = load_folded(database, default_window(now_millis()).start)
             scores = {identity: score(records, LATEST) for identity, records in folded.items()}
-            self._fleet = Fleet(scores, load_documents(database, OUTLOOK), SqlLedger(database).id())
+            self._fleet = Fleet(scores, load_documents(database, OUTLOOK))
         except WatermarkError as error:
             self._fleet = Fleet(error=str(error))
         except Exception as error:

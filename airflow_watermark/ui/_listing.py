@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.rules.scoring import Score, Verdict
+from airflow_watermark.model.status import State
+from airflow_watermark.status.scoring import Score, Verdict
 from airflow_watermark.ui._row import Row
 
 _RANK = {state: rank for rank, state in enumerate(State)}

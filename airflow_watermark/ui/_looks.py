@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from airflow_watermark.core.model.status import Reader, Status
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.core.rules.readiness import has_passed
+from airflow_watermark.model.status import Reader, Status
+from airflow_watermark.model.tables import TableRef
 from airflow_watermark.runtime.session import Session
+from airflow_watermark.status.readiness import has_passed
+from airflow_watermark.store.contract import Ledger
 from airflow_watermark.ui._inventory import Waiter
 
 #: In one reading. Tasks with later targets count as held until their turn comes.
@@ -20,10 +21,17 @@ class Look(NamedTuple):
 
 
 class Looker:
-    def __init__(self, session: Session, ref: TableRef, waiters: Callable[[], Iterable[Waiter]]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        ref: TableRef,
+        waiters: Callable[[], Iterable[Waiter]],
+        ledger: Callable[[], Ledger],
+    ) -> None:
         self._session = session
         self._ref = ref
         self._waiters = waiters
+        self._ledger = ledger
         self._readers: dict[TableRef, Reader] = {}
 
     def read(self) -> Look:
@@ -36,5 +44,5 @@ class Looker:
 
     def _reader(self, ref: TableRef) -> Reader:
         if ref not in self._readers:
-            self._readers[ref] = self._session.reader(ref)
+            self._readers[ref] = self._session.reader(ref, ledger=self._ledger)
         return self._readers[ref]

@@ -10,18 +10,11 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from airflow_watermark.core.model.boundaries import Boundaries
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import TableRef, given_fields
-from airflow_watermark.core.model.times import (
-    DAY,
-    MINUTE,
-    SECOND,
-    show_duration,
-    show_time,
-    to_plain_datetime,
-)
-from airflow_watermark.core.rules.remedies import ALL_WELL
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import TableRef, given_fields
+from airflow_watermark.model.times import DAY, MINUTE, SECOND, show_duration, show_time, to_plain_datetime
+from airflow_watermark.status.remedies import ALL_WELL
 from airflow_watermark.ui._inventory import Use, Waiter
 from airflow_watermark.ui._partitions import Partition
 from airflow_watermark.ui._row import Row

@@ -3,8 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from airflow_watermark.core.model.history import TableHistory
-from airflow_watermark.core.model.memory import PartitionRecord
+from airflow_watermark.status.history import TableHistory
+from airflow_watermark.store.contract import PartitionRecord
 from airflow_watermark.ui._row import Row
 
 _PARTITIONS = 24

@@ -10,9 +10,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from airflow_watermark.core.model.tables import TableRef, connection_key
-from airflow_watermark.engine.ports import Ledger
 from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.model.tables import TableRef, connection_key
 from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.session import Session
 
@@ -63,11 +62,9 @@ class Readings(Generic[T]):
     def __init__(
         self,
         open_reader: Callable[[Session, TableRef], Callable[[], T]],
-        ledger: Callable[[], Ledger],
         clock: Callable[[], float],
     ) -> None:
         self._open_reader = open_reader
-        self._ledger = ledger
         self._clock = clock
         self._changed = threading.Condition()
         self._jobs: dict[TableRef, _Job[T]] = {}
@@ -93,7 +90,7 @@ class Readings(Generic[T]):
 
     def _lane(self, ref: TableRef) -> _Lane:
         if (key := connection_key(ref)) not in self._lanes:
-            self._lanes[key] = _Lane(open_session(ref, self._ledger))
+            self._lanes[key] = _Lane(open_session(ref))
         return self._lanes[key]
 
     def _ask(self, ref: TableRef, now: float, interval: float, urgent: bool) -> _Job[T] | None:

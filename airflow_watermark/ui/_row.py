@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from airflow_watermark.core.model.outlook import Outlook, forecast_for
-from airflow_watermark.core.model.ranges import Range
-from airflow_watermark.core.model.status import State, Status, fault_status, without_table
-from airflow_watermark.core.model.tables import TableRef, ref_id
-from airflow_watermark.core.model.times import to_datetime, to_millis
-from airflow_watermark.core.rules.diagnosis import Recorded, as_reading, diagnose
-from airflow_watermark.core.rules.holds import why_held
-from airflow_watermark.core.rules.readiness import Goal, has_passed, start_of, time_of
-from airflow_watermark.core.rules.remedies import NOTHING_TO_DO, STILL_WAITING, UNCONFIRMED
-from airflow_watermark.core.rules.scoring import Score
-from airflow_watermark.core.stored.records import Record
 from airflow_watermark.exceptions import MalformedStateError, WatermarkError
+from airflow_watermark.model.holds import Range
+from airflow_watermark.model.outlook import Outlook, forecast_for
+from airflow_watermark.model.status import State, Status, fault_status, time_of, without_table
+from airflow_watermark.model.tables import TableRef, ref_id
+from airflow_watermark.model.times import to_datetime, to_millis
+from airflow_watermark.status.diagnosis import Recorded, as_reading, diagnose
+from airflow_watermark.status.partitions import why_held
+from airflow_watermark.status.readiness import WaitTarget, has_passed, readiness_of
+from airflow_watermark.status.remedies import NOTHING_TO_DO, STILL_WAITING, UNCONFIRMED
+from airflow_watermark.status.scoring import Score
+from airflow_watermark.store.records import Record
 from airflow_watermark.ui._inventory import Use, Waiter
 from airflow_watermark.ui._looks import Look
 
@@ -73,7 +73,8 @@ class Row:
     def _why_withheld(self, start: int | None, end: int | None) -> str | None:
         if self.status is None or end is None:
             return None
-        return why_held(self.status, start_of(self.status, Goal(end, start)), end)
+        hold = readiness_of(self.status, WaitTarget(end, start)).hold
+        return why_held(self.status, hold) if hold else None
 
     def has_reached(self, waiter: Waiter) -> bool:
         return self.watermark is not None and waiter.target is not None and self.watermark >= waiter.target

@@ -7,13 +7,13 @@ from itertools import pairwise
 
 from pyspark.sql import Column, DataFrame, Row, functions, types
 
-from airflow_watermark.core.model import times
-from airflow_watermark.core.model.digest import Digest
-from airflow_watermark.core.model.evidence import MAX_SOURCES, NULL_SOURCE
-from airflow_watermark.core.stored import state
-from airflow_watermark.core.stored.settings import EVENT_TIME_COLUMN, parse_settings
-from airflow_watermark.core.stored.stamps import Figures, Stamp, write_stamp
+from airflow_watermark.commits.stamps import Figures, Stamp, write_stamp
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model import times
+from airflow_watermark.model.commits import MAX_SOURCES, NULL_SOURCE
+from airflow_watermark.model.digest import Digest
+from airflow_watermark.store import state
+from airflow_watermark.store.settings import EVENT_TIME_COLUMN, parse_settings
 
 _INTEGERS = ("int", "bigint")
 #: The only text that Spark and the publisher are sure to read alike.

@@ -7,19 +7,18 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from airflow_watermark.core.model.commits import findings_of
-from airflow_watermark.core.model.digest import Digest, from_centroids
-from airflow_watermark.core.model.evidence import Evidence, Findings
-from airflow_watermark.core.model.times import LATEST, show_time
-from airflow_watermark.core.stored import state
-from airflow_watermark.core.stored.settings import Settings, parse_settings
-from airflow_watermark.core.stored.stamps import Figures, Stamp, write_stamp
-from airflow_watermark.engine.columns import TimeColumn, find_columns
-from airflow_watermark.engine.fields import Column
-from airflow_watermark.engine.ports import Log
-from airflow_watermark.engine.tally import Cells, Tally, Values
+from airflow_watermark.commits.columns import TimeColumn, find_columns
+from airflow_watermark.commits.stamps import Figures, Stamp, write_stamp
+from airflow_watermark.commits.tally import Cells, Tally, Values
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.files import pluck
+from airflow_watermark.model.commits import Evidence, Findings, findings_of
+from airflow_watermark.model.digest import Digest, from_centroids
+from airflow_watermark.model.log import Log
+from airflow_watermark.model.times import LATEST, show_time
+from airflow_watermark.store import state
+from airflow_watermark.store.fields import Column
+from airflow_watermark.store.settings import Settings, parse_settings
 
 
 class ForeignDigest(Protocol):

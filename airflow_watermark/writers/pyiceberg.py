@@ -9,18 +9,19 @@ from contextlib import suppress
 import pyarrow as pa
 from pyiceberg.table import Table
 
-from airflow_watermark.core.model.results import PublishResult
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import IcebergTable
-from airflow_watermark.core.stored.settings import EVENT_TIME_COLUMN
-from airflow_watermark.core.stored.stamps import restamp
-from airflow_watermark.engine import publish as engine
-from airflow_watermark.engine.homes import find_home
-from airflow_watermark.engine.table import Table as EngineTable
+from airflow_watermark.commits.stamps import restamp
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.formats.iceberg.adapter import IcebergCatalog
 from airflow_watermark.formats.iceberg.log import IcebergLog
-from airflow_watermark.ledger.location import VARIABLE, default_file, open_ledger
+from airflow_watermark.model.results import PublishResult
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import IcebergTable
+from airflow_watermark.publish import pipeline
+from airflow_watermark.runtime.binding import BindingStore
+from airflow_watermark.runtime.session import DirectClient, Session
+from airflow_watermark.store.homes import find_home
+from airflow_watermark.store.ledger.location import VARIABLE, default_file
+from airflow_watermark.store.settings import EVENT_TIME_COLUMN
 from airflow_watermark.writers._stamp import ForeignDigest, stamp_rows
 
 __all__ = ["append"]
@@ -54,35 +55,30 @@ def append(
         Airflow's home if there is one.
     """
     name = ".".join(table.name())
-    target = _target(IcebergTable(name, conn_id="", catalog_name=table.catalog.name), table, ledger)
+    ref, session = IcebergTable(name, conn_id="", catalog_name=table.catalog.name), _session(table, ledger)
+    target = session.table(ref)
     with target.faults():
         log = IcebergLog.of(table)
-        stamp = stamp_rows(log, _properties(target, log), arrow_table, digest)
+        # The ledger is asked only for settings that the table lacks, so that it seldom stops a write.
+        has_settings = EVENT_TIME_COLUMN in log.properties
+        properties = log.properties if has_settings else find_home(target, log, {}).properties(log)
+        stamp = stamp_rows(log, properties, arrow_table, digest)
     table.append(arrow_table, snapshot_properties=restamp(snapshot_properties, stamp))
     if not publish:
         return None
     try:
-        return engine.publish(target)
+        return session.call(ref, pipeline.publish)
     except WatermarkError as error:
         _log.error("The rows were committed, but the watermark was not published. %s", error)
         return PublishResult(table=name, advanced=False, watermark=None, state=State.ERROR, reason=str(error))
 
 
-def _target(ref: IcebergTable, table: Table, ledger: str | None) -> EngineTable:
+def _session(table: Table, ledger: str | None) -> Session:
     """With another ledger than its Dags', a publish could give the table a second home."""
-    catalog = IcebergCatalog(table.catalog)
+    client = DirectClient(lambda: IcebergCatalog(table.catalog))
     if not ledger and ("airflow.sdk" in sys.modules or VARIABLE in os.environ):
         with suppress(ImportError):
             from airflow_watermark.runtime.connections import LedgerFinder
-            from airflow_watermark.runtime.records import RecordCache
 
-            return EngineTable(ref, catalog, LedgerFinder(), RecordCache().witness)
-    where = ledger or (default_file() if default_file().exists() else None)
-    return EngineTable(ref, catalog, lambda: open_ledger(where) if where else None)
-
-
-def _properties(table: EngineTable, log: IcebergLog) -> Mapping[str, str]:
-    """The ledger is asked only for settings that the table lacks, so that it seldom stops a write."""
-    if EVENT_TIME_COLUMN in log.properties:
-        return log.properties
-    return find_home(table, log, {}).properties(log)
+            return Session(client, LedgerFinder(), BindingStore())
+    return Session(client, lambda: ledger or (default_file() if default_file().exists() else None), None)

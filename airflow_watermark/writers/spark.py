@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 
-from airflow_watermark.core.stored.stamps import restamp
+from airflow_watermark.commits.stamps import restamp
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, prefixed
 
 try:

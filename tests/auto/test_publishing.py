@@ -6,19 +6,20 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import PaimonTable
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, to_millis
-from airflow_watermark.engine.backfills import begin_backfill
-from airflow_watermark.engine.forecast import get_forecast
-from airflow_watermark.engine.publish import publish
-from airflow_watermark.engine.reset import reset
-from airflow_watermark.engine.table import Table
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.paimon.adapter import PaimonCatalog
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import PaimonTable
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, to_millis
+from airflow_watermark.publish.by_hand import begin_backfill
+from airflow_watermark.publish.pipeline import publish
+from airflow_watermark.publish.reset import reset
 from airflow_watermark.results import Forecast
+from airflow_watermark.status import partitions
+from airflow_watermark.status.reader import StatusReader
+from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.table import Table
 from tests.support import engine
 from tests.support.lake import SCHEMA, at, clock
 from tests.support.paimon_data import PaimonRows
@@ -26,6 +27,10 @@ from tests.support.streams import generate
 
 ORDERS = "lake.orders"
 WITH_ARRIVALS = SCHEMA.append(pa.field("ingested", pa.timestamp("us", "UTC")))
+
+
+def get_forecast(table, target):
+    return partitions.get_forecast(StatusReader(table.ref, lambda: table).read(), target)
 
 
 @pytest.fixture
@@ -167,7 +172,9 @@ def test_another_policy_drops_the_forecast(lake, ledger):
 
 
 def test_one_load_with_an_arrival_column_teaches_it_enough_to_forecast(lake, monkeypatch):
-    monkeypatch.setattr("airflow_watermark.engine.arrivals._SHORTEST_INTERVAL", 20 * MINUTE)  # Fewer commits.
+    monkeypatch.setattr(
+        "airflow_watermark.commits.arrivals._SHORTEST_INTERVAL", 20 * MINUTE
+    )  # Fewer commits.
     now = to_millis(at("10:00"))
     stream = generate(np.random.default_rng(1), 5, 20, lateness=10 * MINUTE, start=now - 5 * DAY)
     rows = stream[stream.arrival < now].table(sources=True)

@@ -7,14 +7,14 @@ from functools import cache, partial
 import numpy as np
 import pytest
 
-from airflow_watermark.core.model.commits import Kind, Span
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, SECOND, parse_instant
-from airflow_watermark.core.rules.auto import codec
-from airflow_watermark.core.rules.auto.decision import decide
-from airflow_watermark.core.rules.auto.learner import Arrival, Learner
-from airflow_watermark.core.stored.settings import as_properties, parse_settings
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.commits import Kind, Span
+from airflow_watermark.model.status import State
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, SECOND, parse_instant
+from airflow_watermark.policies.auto import codec
+from airflow_watermark.policies.auto.decision import decide
+from airflow_watermark.policies.auto.learner import Arrival, Learner
+from airflow_watermark.store.settings import as_properties, parse_settings
 from tests.support.streams import MONDAY, Scorer, Stream, commit_times, generate, office_hours
 
 EVERY = 30 * MINUTE

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 import time_machine
 
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, to_millis
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, to_millis
 from airflow_watermark.simulation import simulate
 from tests.support.lake import SCHEMA, at
 from tests.support.streams import MONDAY, commit_times, generate

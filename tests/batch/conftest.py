@@ -4,18 +4,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from airflow_watermark.core.model.times import to_millis
-from airflow_watermark.core.rules.readiness import Goal, why_not_ready
-from airflow_watermark.engine.backfills import begin_backfill, end_backfill
-from airflow_watermark.engine.configure import configure
-from airflow_watermark.engine.declare import declare
-from airflow_watermark.engine.late import find_late
-from airflow_watermark.engine.publish import publish
-from airflow_watermark.engine.reader import StatusReader
-from airflow_watermark.engine.reset import reset
-from airflow_watermark.engine.table import Table
-from airflow_watermark.engine.view import open_view
-from airflow_watermark.ledger.memory import MemoryLedger
+from airflow_watermark.model.times import to_millis
+from airflow_watermark.publish.by_hand import begin_backfill, end_backfill
+from airflow_watermark.publish.configure import configure
+from airflow_watermark.publish.late import find_late
+from airflow_watermark.publish.pipeline import declare, publish
+from airflow_watermark.publish.reset import reset
+from airflow_watermark.status.reader import StatusReader
+from airflow_watermark.status.readiness import WaitTarget, why_not_ready
+from airflow_watermark.store.ledger.memory import MemoryLedger
+from airflow_watermark.store.table import Table
+from airflow_watermark.store.table_state import load_table_state
 from tests.support.formats import FORMATS
 from tests.support.iceberg import ORDERS
 from tests.support.lake import at
@@ -38,7 +37,7 @@ def _table(request, kind):
         configure(table, {}, ["event-time-column"])
 
     def why_waiting(end, hours=1):
-        goal = Goal(to_millis(at(end)), to_millis(at(end) - timedelta(hours=hours)))
+        goal = WaitTarget(to_millis(at(end)), to_millis(at(end) - timedelta(hours=hours)))
         return why_not_ready([reader.read()], goal)
 
     return SimpleNamespace(
@@ -48,7 +47,7 @@ def _table(request, kind):
         },
         status=reader.read,
         why_waiting=why_waiting,
-        stored=lambda: dict(open_view(table).properties),
+        stored=lambda: dict(load_table_state(table).properties),
         partitions=lambda: ledger.partitions(written.load().identity, 0, 2**62),
         table=table,
     )

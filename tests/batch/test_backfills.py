@@ -3,16 +3,16 @@
 import pyarrow as pa
 import pytest
 
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.model.ranges import Backfill, Mark, Range
-from airflow_watermark.core.model.times import HOUR, to_millis
-from airflow_watermark.core.rules import backfills
-from airflow_watermark.core.rules.auto.learner import Learner
-from airflow_watermark.engine.arrivals import commits_by_arrival, find_arrival_column
-from airflow_watermark.engine.columns import find_columns
-from airflow_watermark.engine.replay import read_history
-from airflow_watermark.engine.view import open_view
+from airflow_watermark.commits.arrivals import commits_by_arrival, find_arrival_column
+from airflow_watermark.commits.columns import find_columns
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.model.commits import Position
+from airflow_watermark.model.holds import Hold, Mark, Range
+from airflow_watermark.model.times import HOUR, to_millis
+from airflow_watermark.policies.auto.learner import Learner
+from airflow_watermark.publish import holds
+from airflow_watermark.store.table_state import load_table_state
+from airflow_watermark.tools.backtest.replay import read_history
 from tests.support.lake import at, clock
 
 FEBRUARY, OLD = ("2026-02-01", "2026-03-01"), "2026-02-10T08:20"
@@ -107,7 +107,7 @@ def test_nor_does_history_from_an_arrival_column_have_its_rows(table, lake):
     orders.append(pa.table(list(times), schema=schema))
     with clock("10:30"):
         table.begin(*FEBRUARY)
-    view = open_view(table.table)
+    view = load_table_state(table.table)
     columns, arrival = find_columns(view.log, view.settings, {}), find_arrival_column(view)
     commits = commits_by_arrival(view, columns, arrival, 0, to_millis(at("12:00")), HOUR)
     assert [sum(span.rows for span in summary.spans) for _, summary in commits] == [1, 1]
@@ -188,7 +188,7 @@ def test_a_malformed_record_holds_until_a_reset_that_says_so(table, lake):
     lake.set(properties={"watermark.state.backfills": "[1]"})
     with pytest.raises(MalformedStateError, match=r"state\.backfills"):
         table.status()
-    assert "begin any unfinished one again" in table.reset(at("10:00")).reason
+    assert "begin any unfinished backfill again" in table.reset(at("10:00")).reason
 
 
 def test_its_end_moves_the_tags_in_its_range_and_mends_no_rollback(table, lake):
@@ -232,14 +232,14 @@ def test_the_record_is_bounded_and_still_knows_an_hour_by_hour_backfill():
     record = []
     for n in range(500):
         hour = Range(n * 60, n * 60 + 60)
-        record = backfills.begun(record, Backfill(hour, Mark(n, Position(n, n))))
-        record = backfills.ended(record, hour, Mark(n + 1, Position(n + 1, n + 1)))
-    assert len(record) == backfills.MOST_CLOSED
+        record = holds.begun(record, Hold(hour, began=Mark(n, Position(n, n))))
+        record = holds.with_ended(record, record[-1:], Mark(n + 1, Position(n + 1, n + 1)))
+    assert len(record) == holds.MOST_ENDED
     for n in range(500):
         assert any(
             b.range.overlaps(n * 60, n * 60 + 1) and b.was_open_at(Position(n + 1, n + 1)) for b in record
         )
-    for n in range(backfills.MOST_OPEN):
-        record = backfills.begun(record, Backfill(Range(n, n + 1), Mark(0, None)))
+    for n in range(holds.MOST_OPEN_BACKFILLS):
+        record = holds.begun(record, Hold(Range(n, n + 1)))
     with pytest.raises(ConfigurationError, match="the limit"):
-        backfills.begun(record, Backfill(Range(0, 9), Mark(0, None)))
+        holds.begun(record, Hold(Range(0, 9)))

@@ -10,10 +10,10 @@ from pyiceberg.io.pyarrow import _dataframe_to_data_files
 from pyiceberg.manifest import DataFileContent, ManifestContent, ManifestWriterV2
 from pyiceberg.table.snapshots import Operation
 
-from airflow_watermark.core.rules.proof import MOST_PER_RUN
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
 from airflow_watermark.operators.iceberg import PublishWatermarkOperator
+from airflow_watermark.policies.counts import MOST_PER_RUN
 from tests.support.iceberg import ORDERS, commit_as, relabel, stored
 from tests.support.lake import at, clock, rows
 from tests.support.paimon_data import PaimonRows

@@ -3,13 +3,15 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_watermark.core.model.boundaries import Boundaries
-from airflow_watermark.core.model.ranges import Range
-from airflow_watermark.core.model.times import MINUTE
-from airflow_watermark.core.rules import declared
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.formats.memory import MemoryCatalog, MemoryLog
+from airflow_watermark.model.tables import IcebergTable
+from airflow_watermark.model.times import MINUTE, iso, to_millis
 from airflow_watermark.operators.iceberg import DeclareWatermarkOperator, PublishWatermarkOperator
+from airflow_watermark.publish.pipeline import declare
 from airflow_watermark.sensors.iceberg import IcebergWatermarkSensor
+from airflow_watermark.store.ledger.memory import MemoryLedger
+from airflow_watermark.store.table import Table
 from tests.support.iceberg import ORDERS, stored
 from tests.support.lake import at, clock
 from tests.support.tasks import context
@@ -72,11 +74,14 @@ def test_what_is_declared_during_a_pause_counts_afterwards(table):
 @pytest.mark.parametrize("seed", range(5))
 def test_in_any_order_it_reaches_the_last_boundary_before_the_first_gap(seed):
     quarter, order = 15 * MINUTE, random.Random(seed).choices(range(40), k=150)
-    intervals, watermark, done = declared.covering([], 0), 0, set()
+    log, ledger, done, start = MemoryLog([], {}), MemoryLedger(), set(), to_millis(at("00:00"))
+    log.append(start, [])
+    table = Table(IcebergTable("lake.sales"), MemoryCatalog(log), lambda: ledger)
+    declare(table, iso(start))
     for n in order:
         done.add(n)
-        intervals = declared.with_interval(intervals, Range(n * quarter, (n + 1) * quarter))
-        watermark = declared.reach(intervals, watermark, Boundaries())
+        result = declare(table, iso(start + (n + 1) * quarter), iso(start + n * quarter))
+        watermark = to_millis(result.watermark.time) - start
         assert watermark == min(set(range(41)) - done) // 4 * 4 * quarter
 
 

@@ -15,7 +15,7 @@ def test_an_open_backfill_shows_and_holds_until_it_is_ended(cli, lake):
     (status,) = cli("status", "--json").json
     assert status["backfills"] == [{"start": "2026-02-01T00:00:00Z", "end": "2026-03-01T00:00:00Z"}]
     assert "a backfill of 2026-02-01" in status["reason"]
-    assert "Open backfill" in cli("explain", ORDERS).out
+    assert "Held " in cli("explain", ORDERS).out
     assert "stays open" in cli("reset", ORDERS, "--to", "none", "--dry-run").out
     held = cli(*wait, "2026-02-10T09:00Z")
     assert (held.code, "backfill" in held.err) == (1, True)

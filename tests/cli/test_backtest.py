@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import pyarrow as pa
 import pytest
 
-from airflow_watermark.core.backtest import search
-from airflow_watermark.core.model.times import MINUTE, iso, to_millis
+from airflow_watermark.model.times import MINUTE, iso, to_millis
+from airflow_watermark.tools.backtest import search
 from tests.support.lake import Lake, at, clock
 
 ORDERS = "lake.orders"

@@ -3,8 +3,8 @@
 import pytest
 
 from airflow_watermark.cli import reset
-from airflow_watermark.core.rules.policies import Minimum
-from airflow_watermark.core.stored.settings import PREFIX, SETTING_KEYS
+from airflow_watermark.policies.estimates import Minimum
+from airflow_watermark.store.settings import PREFIX, SETTING_KEYS
 from tests.support import engine
 from tests.support.engine import configure
 from tests.support.iceberg import ORDERS, publish, roll_back, stored

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from airflow_watermark.cli import onboard
-from airflow_watermark.engine.homes import not_writable
 from airflow_watermark.formats.iceberg.store import PropertyStore
+from airflow_watermark.model.log import not_writable
 from tests.support import mixed_tables
 
 ALL = ("onboard", "--namespace", "lake")

@@ -4,12 +4,11 @@ import io
 import pytest
 import sqlalchemy
 
-from airflow_watermark.core.model.memory import Listing, Memory, PartitionRecord
-from airflow_watermark.core.model.times import HOUR, to_millis
-from airflow_watermark.engine.ports import Update
-from airflow_watermark.engine.publish import publish
-from airflow_watermark.engine.table import Table
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.model.times import HOUR, to_millis
+from airflow_watermark.publish.pipeline import publish
+from airflow_watermark.store.contract import Listing, Memory, PartitionRecord, Update
+from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.table import Table
 from tests.support.lake import at, clock
 
 MARCH = ("--since", "2026-03-01", "--until", "2026-04-01")
@@ -76,7 +75,7 @@ def test_counts_that_are_not_exact_never_look_it(ledger, report):
         "b.bad missed 1,000 11 1.1% 99% 1 h 1 h 2026-03-01 09:00 UTC, 1.1% late",
     ]
     assert "a.gap: commits went uncounted for 1 partition, so more rows may be late." in lines
-    assert (ran.code, report("--namespace", "a", *MARCH).code) == (1, 0)
+    assert (ran.code, report("--namespace", "a", *MARCH).code) == (1, 4)
     assert report("a.good", "--until", "2026-03-01 09:00", "--json").json[0]["verdict"] == "unknown"
 
 
@@ -89,7 +88,10 @@ def test_partitions_with_no_goal_are_left_out_of_the_share(ledger, report, relea
     ledger.save(Update(memory=ledger.memory("lake.orders"), now=NINE, partitions=[earlier]))
     (entry,) = report(*MARCH, "--json").json
     assert (entry["late_share"], entry["verdict"]) == (0.02, "missed")
-    assert entry["notes"] == [f"the late share and verdict leave out 1 partition {note}"]
+    assert entry["notes"] == [
+        "the late share is 20 of 1,000 rows",
+        f"the late share and verdict leave out 1 partition {note}",
+    ]
 
 
 def test_a_name_stays_text_in_a_spreadsheet(ledger, report):

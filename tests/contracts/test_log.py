@@ -4,11 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from airflow_watermark.core.model.commits import Kind
-from airflow_watermark.core.model.times import scale_to_millis
-from airflow_watermark.core.stored.state import Anchor
-from airflow_watermark.engine.ports import FieldType
 from airflow_watermark.exceptions import TableNotFoundError, UnavailableError
+from airflow_watermark.model.commits import Anchor, Kind
+from airflow_watermark.model.log import FieldType
+from airflow_watermark.model.times import scale_to_millis
 from tests.support.formats import LOGS
 from tests.support.lake import at
 from tests.support.paimon import ms

@@ -1,8 +1,8 @@
-from airflow_watermark.core.model.tables import DeltaLakeTable
-from airflow_watermark.engine.onboarding.proposals import Outcome, Wishes, propose, set_up
-from airflow_watermark.engine.table import Table
 from airflow_watermark.formats.delta.adapter import DeltaCatalog
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.model.tables import DeltaLakeTable
+from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.table import Table
+from airflow_watermark.tools.onboarding.proposals import Outcome, Wishes, propose, set_up
 
 
 def test_a_table_of_any_format_is_set_up_once(any_table, tmp_path):

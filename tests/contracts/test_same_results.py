@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_watermark.engine.late import find_late
-from airflow_watermark.engine.publish import publish
-from airflow_watermark.engine.table import Table
-from airflow_watermark.ledger.memory import MemoryLedger
+from airflow_watermark.publish.late import find_late
+from airflow_watermark.publish.pipeline import publish
+from airflow_watermark.store.ledger.memory import MemoryLedger
+from airflow_watermark.store.table import Table
 from tests.support.formats import FORMATS, LOGS
 from tests.support.lake import at, clock
 

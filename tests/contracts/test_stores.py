@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from airflow_watermark.core.model.commits import CommitKey, Kind, Span, Summary
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.model.memory import Listing, Memory, PartitionRecord, Remembered
-from airflow_watermark.engine.ports import Change, Conflict, Update
-from airflow_watermark.ledger.location import open_ledger
-from airflow_watermark.ledger.memory import MemoryLedger
+from airflow_watermark.model.commits import CommitKey, Kind, Position, Span, Summary
+from airflow_watermark.model.log import Change, Conflict
+from airflow_watermark.store.contract import CachedCommit, Listing, Memory, PartitionRecord, Update
+from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.ledger.memory import MemoryLedger
 from tests.support.engine import table_of
 from tests.support.iceberg import ORDERS
 
@@ -73,7 +72,9 @@ def test_a_change_from_before_the_state_left_fails(load):
 
 def commit(number):
     summary = Summary((Span("é", 1, 2, 3, False),), ("b",), Span(None, 0, 0, 1), None, ((None, "bad"),), ())
-    return Remembered(CommitKey(Position(number, 5), -number, "m"), 1 - number, Kind.UPSERT, 0, "r", summary)
+    return CachedCommit(
+        CommitKey(Position(number, 5), -number, "m"), 1 - number, Kind.UPSERT, 0, "r", summary
+    )
 
 
 def save(store, identity="uuid", **update):

@@ -5,16 +5,16 @@ from itertools import product
 
 import pytest
 
-from airflow_watermark.core.backtest.candidates import Rule
-from airflow_watermark.core.backtest.caveats import caveats, conclusion
-from airflow_watermark.core.backtest.releases import Sweep, release_times, replay
-from airflow_watermark.core.backtest.scores import Goal, Partitions
-from airflow_watermark.core.backtest.search import Verdict, backtest
-from airflow_watermark.core.backtest.trace import Landing, Trace
-from airflow_watermark.core.model.digest import Digest
-from airflow_watermark.core.model.evidence import Evidence, Findings, Position
-from airflow_watermark.core.model.times import HOUR, MINUTE, parse_instant, parse_zone
-from airflow_watermark.core.stored.settings import Settings, parse_settings
+from airflow_watermark.model.commits import Evidence, Findings, Position
+from airflow_watermark.model.digest import Digest
+from airflow_watermark.model.times import HOUR, MINUTE, parse_instant, parse_zone
+from airflow_watermark.store.settings import Settings, parse_settings
+from airflow_watermark.tools.backtest.candidates import Rule
+from airflow_watermark.tools.backtest.caveats import caveats, conclusion
+from airflow_watermark.tools.backtest.releases import Sweep, release_times, replay
+from airflow_watermark.tools.backtest.scores import Goal, Partitions
+from airflow_watermark.tools.backtest.search import Verdict, backtest
+from airflow_watermark.tools.backtest.trace import Landing, Trace
 from tests.support.hindsight import hindsight
 
 START = parse_instant("2026-03-01T00:00Z")

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from airflow_watermark.core.backtest import candidates
-from airflow_watermark.core.backtest.candidates import Auto, Rule
-from airflow_watermark.core.backtest.caveats import caveats, conclusion
-from airflow_watermark.core.backtest.releases import release_times, replay
-from airflow_watermark.core.backtest.scores import Goal
-from airflow_watermark.core.backtest.search import Verdict, backtest
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE
+from airflow_watermark.model.times import DAY, HOUR, MINUTE
 from airflow_watermark.simulation import simulate
+from airflow_watermark.tools.backtest import candidates
+from airflow_watermark.tools.backtest.candidates import Auto, Rule
+from airflow_watermark.tools.backtest.caveats import caveats, conclusion
+from airflow_watermark.tools.backtest.releases import release_times, replay
+from airflow_watermark.tools.backtest.scores import Goal
+from airflow_watermark.tools.backtest.search import Verdict, backtest
 from tests.support.streams import MONDAY, Stream
 from tests.support.traces import trace_of
 

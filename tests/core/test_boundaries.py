@@ -3,8 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from airflow_watermark.core.model.boundaries import Boundaries
-from airflow_watermark.core.model.times import DAY, MINUTE, parse_instant
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.times import DAY, MINUTE, parse_instant
 
 CHANGES = [
     ("America/New_York", "2026-03-08"),

@@ -9,10 +9,10 @@ import time_machine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_watermark.core.model.evidence import Commit, Evidence, Findings, History, Position, Start
-from airflow_watermark.core.rules.decision import decide
-from airflow_watermark.core.stored.settings import Settings
-from airflow_watermark.core.stored.state import SourceMemory
+from airflow_watermark.model.commits import Commit, Evidence, Findings, History, Position, Start
+from airflow_watermark.policies.window.decision import decide
+from airflow_watermark.store.settings import Settings
+from airflow_watermark.store.state import SourceMemory
 from tests.support.iceberg import compact, publish
 from tests.support.lake import Lake
 

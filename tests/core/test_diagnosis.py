@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from airflow_watermark.core.model.boundaries import Boundaries
-from airflow_watermark.core.model.ranges import Range
-from airflow_watermark.core.model.results import CommitRange, SourceFigures
-from airflow_watermark.core.model.status import State, Status, watermark_at
-from airflow_watermark.core.model.tables import IcebergTable
-from airflow_watermark.core.model.times import DAY, EARLIEST, HOUR, MINUTE, to_datetime
-from airflow_watermark.core.rules.diagnosis import Recorded, diagnose
-from airflow_watermark.core.rules.remedies import ALL_WELL
-from airflow_watermark.core.stored.records import Record
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.holds import Cause, Hold, Range
+from airflow_watermark.model.results import CommitRange, SourceFigures
+from airflow_watermark.model.status import State, Status, watermark_at, with_holds
+from airflow_watermark.model.tables import IcebergTable
+from airflow_watermark.model.times import DAY, EARLIEST, HOUR, MINUTE, to_datetime
+from airflow_watermark.status.diagnosis import Recorded, diagnose
+from airflow_watermark.status.remedies import ALL_WELL
+from airflow_watermark.store.records import Record
 
 NOW = 20_000 * DAY + 12 * HOUR
 READING = Status(
@@ -84,7 +84,7 @@ def test_diagnosing_twice_changes_nothing(recorded):
 @pytest.mark.parametrize("state", [State.ADVANCING, State.IDLE])
 def test_a_stall_under_a_goal_is_a_silence_even_without_sources(state):
     record = Record.from_json(replace(RECORD, state=state, advanced=False, stalled=True).to_json())
-    remedy = diagnose(replace(READING, has_goal=True), Recorded(record)).remedy
+    remedy = diagnose(replace(READING, policy="auto"), Recorded(record)).remedy
     assert remedy.startswith("Check that the silence")
 
 
@@ -94,15 +94,17 @@ def test_a_record_may_lack_a_field_or_have_an_unknown_one():
 
 @pytest.mark.parametrize("state", [State.IDLE, State.WARMING_UP])
 def test_a_quiet_time_does_not_hide_a_backfill(state):
-    reading = replace(READING, state=state, has_goal=True, backfills=(Range(0, HOUR),))
+    reading = replace(READING, state=state, policy="auto", holds=(Hold(Range(0, HOUR)),))
     assert "backfill end" in diagnose(reading).remedy
 
 
 @pytest.mark.parametrize("is_declared", [True, False])
 def test_a_missing_run_is_named_but_not_the_time_before_the_first(is_declared):
-    reading = replace(READING, is_declared=is_declared, undeclared=(Range(EARLIEST, DAY),))
+    before, gap = Range(EARLIEST, DAY), Range(2 * DAY, 3 * DAY)
+    holds = [Hold(each, Cause.UNDECLARED, inherited=not is_declared) for each in (before, gap)]
+    reading = replace(READING, policy="declared" if is_declared else "propagated", holds=tuple(holds[:1]))
     assert diagnose(reading) == (reading, ALL_WELL)
-    found = diagnose(replace(reading, undeclared=(*reading.undeclared, gap := Range(2 * DAY, 3 * DAY))))
+    found = diagnose(with_holds(reading, holds))
     assert found.status.reason.endswith(f"has declared {gap}") and found.remedy.startswith("Run those")
     assert diagnose(found.status) == found
 
@@ -117,5 +119,5 @@ def test_a_missing_run_is_named_but_not_the_time_before_the_first(is_declared):
     ],
 )
 def test_a_declared_table_shows_a_newer_failure_and_a_paused_dag(recorded, state):
-    status, remedy = diagnose(replace(READING, is_declared=True), recorded)
+    status, remedy = diagnose(replace(READING, policy="declared"), recorded)
     assert status.state is state and "PublishWatermarkOperator" not in remedy

@@ -9,9 +9,9 @@ import tdigest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_watermark.core.model.digest import Digest, quantile_of
-from airflow_watermark.core.model.times import HOUR, LATEST, MINUTE
 from airflow_watermark.exceptions import MalformedStateError
+from airflow_watermark.model.digest import Digest, quantile_of
+from airflow_watermark.model.times import HOUR, LATEST, MINUTE
 from tests.support.digests import digest_of
 
 NOW = 1_772_359_200_000

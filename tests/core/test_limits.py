@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.model.late import Cursor
-from airflow_watermark.core.model.results import CommitRange, SourceFigures
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import IcebergTable
-from airflow_watermark.core.stored import codec, stamps, state
-from airflow_watermark.core.stored.records import Record
-from airflow_watermark.core.stored.settings import SETTING_KEYS, Settings, parse_settings
+from airflow_watermark.commits import stamps
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
-from airflow_watermark.runtime import stored as variables
+from airflow_watermark.model.commits import Position
+from airflow_watermark.model.results import CommitRange, LateCursor, SourceFigures
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import IcebergTable
+from airflow_watermark.runtime import variables
+from airflow_watermark.store import codec, state
+from airflow_watermark.store.records import Record
+from airflow_watermark.store.settings import SETTING_KEYS, Settings, parse_settings
 from tests.support.iceberg import ORDERS, stored
 from tests.support.lake import at
 
@@ -153,10 +153,11 @@ def test_a_record_past_a_limit_is_ignored():
         reason="\u00e9",
         sources=[SourceFigures("a", None, 88, False)],
         commits=[CommitRange(1, 2, 3, 4, 5)],
+        held=[],
     )
     text = record.to_json()
     assert Record.from_json(text) == record
-    for old, new in (("77", DEEP), ("88", "9" * 400), ("88", '"x"'), ('"version":1', '"version":2')):
+    for old, new in (("77", DEEP), ("88", "9" * 400), ("88", '"x"')):
         assert Record.from_json(text.replace(old, new)) is None
 
 
@@ -171,4 +172,4 @@ def test_a_variable_past_a_limit_is_named(supervisor, value):
 @pytest.mark.parametrize("text", [DEEP, f"1:u:1:1:1:{'9' * 400}", f"1:{'u' * 5000}:1:1:1:"], ids=short)
 def test_a_cursor_past_a_limit_is_refused_in_a_line(text):
     with pytest.raises(ConfigurationError, match=r"^.{1,100} is not a late-data cursor"):
-        Cursor.parse(text)
+        LateCursor.parse(text)

@@ -4,12 +4,12 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pytest
 
-from airflow_watermark.core.model.printed_times import parse_event_time
-from airflow_watermark.core.model.time_formats import parse_time_format
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, iso
-from airflow_watermark.engine.columns import TimeColumn
-from airflow_watermark.engine.ports import Field, FieldType
+from airflow_watermark.commits.columns import TimeColumn
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.log import Field, FieldType
+from airflow_watermark.model.printed_times import parse_event_time
+from airflow_watermark.model.time_formats import parse_time_format
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, iso
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-from airflow_watermark.core.model.redaction import describe_error
+from airflow_watermark.model.text import describe_error
 
 
 def test_secrets_in_options_and_urls_are_masked():

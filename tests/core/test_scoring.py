@@ -1,8 +1,8 @@
 import pytest
 
-from airflow_watermark.core.model.memory import PartitionRecord
-from airflow_watermark.core.model.times import HOUR, MINUTE
-from airflow_watermark.core.rules.scoring import score
+from airflow_watermark.model.times import HOUR, MINUTE
+from airflow_watermark.status.scoring import score
+from airflow_watermark.store.contract import PartitionRecord
 
 
 def hour(n, rows=1000, wait=5, goal=0.9, **more):
@@ -15,7 +15,7 @@ def hour(n, rows=1000, wait=5, goal=0.9, **more):
 def test_the_figures_are_those_of_the_released_partitions():
     hours = [hour(n, wait=n + 1) for n in range(18)]
     hours += [hour(18, late_rows=30, wait=19), hour(19, rows=100, late_rows=10, wait=220)]
-    found = score([hour(20, wait=None, goal=None), *hours], None)
+    found = score([hour(20, wait=None, goal=None), *hours], 20 * HOUR)
     assert (found.partitions, found.open_partitions, found.covers) == (20, 1, (0, 20 * HOUR))
     assert (found.rows, found.late_rows, found.late_rows_at_most) == (19_100, 40, 40)
     assert found.late_share == found.late_share_at_most == 40 / 19_100
@@ -43,11 +43,11 @@ def test_the_figures_are_those_of_the_released_partitions():
     ],
 )
 def test_a_goal_is_met_only_if_the_counts_prove_it(records, verdict):
-    assert score(records, None).verdict == verdict
+    assert score(records, 9 * HOUR).verdict == verdict
 
 
 def test_a_gap_leaves_no_upper_bound():
-    found = score([hour(0, late_rows=3, gap=True)], None)
+    found = score([hour(0, late_rows=3, gap=True)], 9 * HOUR)
     assert (found.late_rows, found.late_rows_at_most, found.late_share_at_most) == (3, None, None)
 
 
@@ -58,7 +58,7 @@ def test_partitions_below_the_first_watermark_count_but_had_no_wait():
 
 @pytest.mark.parametrize(("before", "after", "verdict"), [(0, 200, "missed"), (900, 0, "met")])
 def test_the_share_is_that_of_the_partitions_that_are_judged(before, after, verdict):
-    found = score([hour(0, wait=None, goal=None, late_rows=before), hour(1, late_rows=after)], None)
+    found = score([hour(0, wait=None, goal=None, late_rows=before), hour(1, late_rows=after)], 9 * HOUR)
     assert (found.late_share, found.late_share_at_most, found.verdict) == (
         after / 1000,
         after / 1000,

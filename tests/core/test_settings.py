@@ -1,8 +1,9 @@
 import pytest
 
-from airflow_watermark.core.model.times import HOUR, iso
-from airflow_watermark.core.stored.misspellings import setting_warnings
-from airflow_watermark.core.stored.settings import (
+from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.times import HOUR, iso
+from airflow_watermark.store.misspellings import setting_warnings
+from airflow_watermark.store.settings import (
     Settings,
     as_properties,
     missing_settings,
@@ -10,7 +11,6 @@ from airflow_watermark.core.stored.settings import (
     parse_settings,
     shown_defaults,
 )
-from airflow_watermark.exceptions import ConfigurationError
 
 
 def parse(**settings):
@@ -123,7 +123,7 @@ def test_a_reader_parses_only_what_it_acts_on():
     acted_on = {"watermark.granularity": "1d", "watermark.store": "Ledger", "watermark.paused": "true"}
     newer = {"watermark.policy": "new", "watermark.new": "1", "watermark.delay": "auto"}
     assert parse_reader_settings(acted_on | newer | {"watermark.mode": " New"}) == Settings(
-        granularity=24 * HOUR, store="ledger", paused=True, mode="new"
+        granularity=24 * HOUR, store="ledger", paused=True, mode="new", policy="new"
     )
 
 

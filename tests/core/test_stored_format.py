@@ -1,10 +1,11 @@
 """Format version 1, as text. Users' tables hold it, so these literals never change."""
 
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.model.late import Cursor
-from airflow_watermark.core.stored import state
-from airflow_watermark.core.stored.settings import Settings, parse_settings
-from airflow_watermark.core.stored.stamps import Stamp, read_stamp, write_stamp
+from airflow_watermark.commits.stamps import Stamp, read_stamp, write_stamp
+from airflow_watermark.model.commits import Position
+from airflow_watermark.model.results import LateCursor
+from airflow_watermark.store import state
+from airflow_watermark.store.holds import write_holds
+from airflow_watermark.store.settings import Settings, parse_settings
 
 UUID = "6f1c0e9e-0000-4000-8000-000000000001"
 ANCHOR = (
@@ -48,7 +49,7 @@ def test_table_properties():
     assert state.read_columns(PROPERTIES) == {"ts": 2, "shard": 3}
     assert parse_settings(PROPERTIES) == Settings()
     written = state.write_published(published.watermark, anchor, published.basis, published.published_at)
-    written |= state.write_releases(releases) | state.write_sources(sources)
+    written |= write_holds([]) | state.write_releases(releases) | state.write_sources(sources)
     assert written | state.write_columns({"ts": 2, "shard": 3}) == PROPERTIES
 
 
@@ -63,5 +64,5 @@ def test_snapshot_summaries():
 
 def test_late_data_cursors():
     text = f"1:{UUID}:42:7:1772364000000:1772362800000"
-    assert Cursor.parse(text) == Cursor(UUID, 42, Position(7, 1772364000000), 1772362800000)
-    assert str(Cursor.parse(text)) == text
+    assert LateCursor.parse(text) == LateCursor(UUID, 42, Position(7, 1772364000000), 1772362800000)
+    assert str(LateCursor.parse(text)) == text

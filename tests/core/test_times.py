@@ -4,7 +4,8 @@ from zoneinfo import ZoneInfo
 import pendulum
 import pytest
 
-from airflow_watermark.core.model.times import (
+from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.times import (
     iso,
     parse_duration,
     parse_instant,
@@ -12,7 +13,6 @@ from airflow_watermark.core.model.times import (
     show_duration,
     show_time,
 )
-from airflow_watermark.exceptions import ConfigurationError
 
 PARIS = ZoneInfo("Europe/Paris")
 

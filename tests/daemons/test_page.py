@@ -9,8 +9,8 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
-from airflow_watermark.core.model.tables import IcebergTable, ref_id, ref_to_dict
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.model.tables import IcebergTable, ref_id, ref_to_dict
+from airflow_watermark.store.ledger.location import open_ledger
 from demo.airflow_api import AirflowApi
 from demo.processes import Daemon, free_port
 from tests.support.browser import log_in

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.sync_api import expect
 
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.store.ledger.location import open_ledger
 from tests.support.browser import log_in
 from tests.support.engine import publish
 from tests.support.iceberg import roll_back

@@ -1,7 +1,7 @@
 import pytest
 
-from airflow_watermark.core.model.tables import DeltaLakeTable
 from airflow_watermark.formats.delta.adapter import DeltaCatalog
+from airflow_watermark.model.tables import DeltaLakeTable
 
 
 @pytest.fixture

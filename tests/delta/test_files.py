@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from airflow_watermark.engine.ports import Bounds, FieldType
 from airflow_watermark.exceptions import MalformedStateError
+from airflow_watermark.model.log import Bounds, FieldType
 from tests.support.lake import at, rows
 
 

@@ -9,11 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import CommitProperties
 
-from airflow_watermark.core.model.commits import Kind
-from airflow_watermark.core.model.tables import DeltaLakeTable
-from airflow_watermark.core.stored.state import Anchor
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, TableNotFoundError
 from airflow_watermark.formats.delta.adapter import DeltaCatalog
+from airflow_watermark.model.commits import Anchor, Kind
+from airflow_watermark.model.tables import DeltaLakeTable
 from tests.support.lake import at, rows
 
 VECTOR = {"storageType": "u", "pathOrInlineDv": "ab", "sizeInBytes": 34, "cardinality": 1}

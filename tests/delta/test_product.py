@@ -11,13 +11,12 @@ from airflow.providers.common.compat.sdk import TaskDeferred
 from airflow.sdk import DAG
 
 from airflow_watermark.assets import run_per_partition, watermark_asset
-from airflow_watermark.core.model.status import State
-from airflow_watermark.engine.replay import read_history
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.formats.delta.adapter import from_connection
 from airflow_watermark.formats.storage.base import LocalStorage
 from airflow_watermark.hooks.delta import DeltaWatermarkHook
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.model.status import State
 from airflow_watermark.operators.iceberg import (
     CaptureWatermarksOperator,
     PropagateWatermarkOperator,
@@ -28,6 +27,7 @@ from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.sensors.delta import DeltaWatermarkSensor
 from airflow_watermark.sensors.multi import MultiTableWatermarkSensor
 from airflow_watermark.tables import DeltaLakeTable
+from airflow_watermark.tools.backtest.replay import read_history
 from tests.support.delta import Delta
 from tests.support.lake import at, clock
 from tests.support.tasks import context, fire, logged, revived, until

@@ -10,12 +10,12 @@ import pytest
 from moto.server import create_backend_app
 from werkzeug.serving import make_server
 
-from airflow_watermark.core.model.tables import DeltaLakeTable
-from airflow_watermark.engine.publish import publish
-from airflow_watermark.engine.table import Table
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, UnavailableError
 from airflow_watermark.formats.delta.adapter import DeltaCatalog
-from airflow_watermark.ledger.memory import MemoryLedger
+from airflow_watermark.model.tables import DeltaLakeTable
+from airflow_watermark.publish.pipeline import publish
+from airflow_watermark.store.ledger.memory import MemoryLedger
+from airflow_watermark.store.table import Table
 from tests.support.delta import Delta
 from tests.support.lake import at
 

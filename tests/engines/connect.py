@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from airflow_watermark.core.model.times import to_millis
+from airflow_watermark.model.times import to_millis
 from demo.processes import free_port
 from tests.engines.jvm import Jvm, jdbc_catalog
 from tests.support.lake import at

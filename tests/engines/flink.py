@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from airflow_watermark.core.model.times import to_millis
+from airflow_watermark.model.times import to_millis
 from tests.engines.jvm import Jvm, sql_options
 from tests.support.lake import at
 

@@ -2,8 +2,8 @@
 
 import json
 
-from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
+from airflow_watermark.model.times import to_millis
 from demo.processes import wait_until
 from tests.engines.jvm import sql_options
 from tests.support.lake import at

@@ -1,14 +1,14 @@
 """What publishers and sensors make of a table that an engine wrote."""
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.rules.policies import built_in_policy
-from airflow_watermark.core.stored.state import read_columns
-from airflow_watermark.engine.columns import find_columns
-from airflow_watermark.engine.commits import Commits
-from airflow_watermark.engine.summaries import Need
-from airflow_watermark.engine.view import open_view
+from airflow_watermark.commits.columns import find_columns
+from airflow_watermark.commits.reader import CommitReader
+from airflow_watermark.commits.summaries import SummaryRequest
+from airflow_watermark.policies.estimates import built_in_policy
 from airflow_watermark.sensors.iceberg import IcebergWatermarkSensor
 from airflow_watermark.sensors.paimon import PaimonWatermarkSensor
+from airflow_watermark.store.state import read_columns
+from airflow_watermark.store.table_state import load_table_state
 from tests.support.engine import table_of
 from tests.support.lake import at
 
@@ -35,10 +35,10 @@ def _last_released(sensor, **options):
 
 def findings_by_snapshot(table, policy=None):
     """What a publisher learns from each commit that added rows."""
-    view = open_view(table_of(table.catalog, ".".join(table.name())))
+    view = load_table_state(table_of(table.catalog, ".".join(table.name())))
     columns = find_columns(view.log, view.settings, read_columns(view.properties))
-    need = Need(digests=(policy or built_in_policy(view.settings)).needs_digest)
-    history = Commits(view, columns, need, now_millis()).history()
+    need = SummaryRequest(digests=(policy or built_in_policy(view.settings)).needs_digest)
+    history = CommitReader(view, columns, need, now_millis()).history()
     return {commit.snapshot_id: commit.findings for commit in history.commits}
 
 

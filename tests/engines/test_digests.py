@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from airflow_watermark.core.model.digest import Digest
-from airflow_watermark.core.model.times import to_millis
-from airflow_watermark.core.stored import stamps
+from airflow_watermark.commits import stamps
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.model.digest import Digest
+from airflow_watermark.model.times import to_millis
 from tests.support.lake import at
 
 #: Each quantile, with the rank error allowed at it.

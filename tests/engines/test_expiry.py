@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from airflow_watermark.cli.main import main
-from airflow_watermark.core.model.times import DAY, to_millis
-from airflow_watermark.engine import tags
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.model.times import DAY, to_millis
+from airflow_watermark.store import tags
 from tests.engines.jvm import JavaError, Jvm, jdbc_catalog
 from tests.support import engine
 from tests.support.iceberg import ORDERS

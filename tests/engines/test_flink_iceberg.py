@@ -7,8 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.model.times import to_millis
 from demo.processes import wait_until
 from tests.engines.jvm import jdbc_catalog, sql_options
 from tests.engines.sensing import figures, findings_by_snapshot, iceberg_released

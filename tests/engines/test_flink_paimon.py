@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
+from airflow_watermark.model.times import to_millis
 from airflow_watermark.sensors.paimon import PaimonWatermarkSensor
 from demo.processes import wait_until
 from tests.engines.flink_paimon import INSERT, TABLE

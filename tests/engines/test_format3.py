@@ -6,8 +6,8 @@ from itertools import count
 import pytest
 from pyiceberg.catalog import load_catalog
 
-from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.model.times import to_millis
 from tests.engines.sensing import iceberg_released
 from tests.support.lake import SCHEMA, at
 from tests.support.rest_stand_ins import files_of

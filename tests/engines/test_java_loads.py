@@ -2,8 +2,8 @@
 
 import pytest
 
-from airflow_watermark.core.model.times import DAY
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.times import DAY
 from tests.engines.jvm import JavaError
 from tests.support.engine import configure
 from tests.support.iceberg import ORDERS

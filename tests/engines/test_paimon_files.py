@@ -6,11 +6,11 @@ import shutil
 import pyarrow as pa
 import pytest
 
-from airflow_watermark.core.model.commits import Kind
-from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.paimon.adapter import PaimonCatalog
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
+from airflow_watermark.model.commits import Kind
+from airflow_watermark.model.tables import PaimonTable
 from tests.engines.flink import flink_cluster
 from tests.engines.jvm import sql_options
 from tests.support.lake import at

@@ -6,13 +6,13 @@ import re
 
 import pytest
 
-from airflow_watermark.core.model.digest import Digest
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.times import to_millis
-from airflow_watermark.core.rules.policies import Percentile
-from airflow_watermark.core.stored import stamps
+from airflow_watermark.commits import stamps
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.model.digest import Digest
+from airflow_watermark.model.status import State
+from airflow_watermark.model.times import to_millis
+from airflow_watermark.policies.estimates import Percentile
 from tests.engines.jvm import sql_options
 from tests.engines.sensing import figures, findings_by_snapshot, iceberg_released
 from tests.engines.spark import spark_session

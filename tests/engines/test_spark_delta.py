@@ -2,10 +2,10 @@
 
 import pytest
 
-from airflow_watermark.core.model.commits import Kind
-from airflow_watermark.core.model.tables import DeltaLakeTable
 from airflow_watermark.formats.delta.adapter import DeltaCatalog
 from airflow_watermark.hooks.delta import DeltaWatermarkHook
+from airflow_watermark.model.commits import Kind
+from airflow_watermark.model.tables import DeltaLakeTable
 from tests.engines.spark import spark_session
 from tests.support.lake import at
 

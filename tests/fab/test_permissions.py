@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import requests
 
-from airflow_watermark.core.model.tables import IcebergTable, ref_id
+from airflow_watermark.model.tables import IcebergTable, ref_id
 from demo.airflow_api import AirflowApi
 from demo.processes import Daemon, free_port
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.engine import reader
-from airflow_watermark.engine.view import open_view
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.runtime import clients, retry
+from airflow_watermark.status import reader
+from airflow_watermark.store.table_state import load_table_state
 from airflow_watermark.tables import IcebergTable
 from demo.processes import free_port
 from tests.support.engine import table_of
@@ -175,7 +175,9 @@ def test_the_quick_parse_gives_the_status_that_pyicebergs_does(lake, rest, conn_
     table = IcebergWatermarkHook(conn_id)._session.reader(IcebergTable(ORDERS))
     for step in (lambda: None, lambda: publish(lake, "10:20"), lambda: replace_table(lake)):
         step()
-        assert table.read() == reader.status_of(open_view(table_of(lake.catalog, ORDERS)), now_millis())
+        assert table.read() == reader.status_of(
+            load_table_state(table_of(lake.catalog, ORDERS)), now_millis()
+        )
 
 
 def test_compressed_metadata_is_read(lake, hook):

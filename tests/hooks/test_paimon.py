@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.storage.base import LocalStorage
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import PaimonTable
 from tests.support.lake import at
 from tests.support.paimon import LONG_MAX
 

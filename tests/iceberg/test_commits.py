@@ -6,10 +6,11 @@ from contextlib import nullcontext
 import pytest
 
 from airflow_watermark.cli.main import main
-from airflow_watermark.core.model.times import DAY
-from airflow_watermark.engine import changes, tags
 from airflow_watermark.exceptions import UnavailableError
 from airflow_watermark.formats.iceberg import file_commit
+from airflow_watermark.model.times import DAY
+from airflow_watermark.publish import changes
+from airflow_watermark.store import tags
 from tests.support import engine
 from tests.support.engine import configure
 from tests.support.iceberg import ORDERS, publish, roll_back, stored

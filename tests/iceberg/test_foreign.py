@@ -1,7 +1,7 @@
 import pytest
 
-from airflow_watermark.core.rules.readiness import Goal, why_not_ready
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.status.readiness import WaitTarget, why_not_ready
 from tests.support import engine
 from tests.support.iceberg import ORDERS, publish, roll_back
 from tests.support.lake import at, clock
@@ -114,9 +114,9 @@ def test_a_partition_that_straddles_valid_from_fails_and_no_boundary_is_waited_f
     statuses = [hook.get_status(ORDERS)]
 
     with pytest.raises(ConfigurationError, match="valid-from"):
-        why_not_ready(statuses, Goal(int(millis("11:00"))))
-    assert why_not_ready(statuses, Goal(int(millis("11:05")))) is None
-    assert "boundaries" not in why_not_ready(statuses, Goal(int(millis("11:15"))))
+        why_not_ready(statuses, WaitTarget(int(millis("11:00"))))
+    assert why_not_ready(statuses, WaitTarget(int(millis("11:05")))) is None
+    assert "boundaries" not in why_not_ready(statuses, WaitTarget(int(millis("11:15"))))
 
 
 def test_pausing_holds_dags_while_a_rollback_is_repaired(lake, hook):

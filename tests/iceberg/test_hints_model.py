@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import pytest
 import time_machine
 
-from airflow_watermark.ledger.memory import MemoryLedger
+from airflow_watermark.store.ledger.memory import MemoryLedger
 from tests.core.test_decision_model import MINUTE, START, model
 from tests.support import engine, hints
 from tests.support.iceberg import ORDERS, roll_back

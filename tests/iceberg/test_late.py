@@ -1,8 +1,8 @@
 import pytest
 from pyiceberg.table.snapshots import Operation
 
-from airflow_watermark.core.stored import state
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.store import state
 from tests.support.iceberg import ORDERS, commit_as, compact, publish, relabel, roll_back
 from tests.support.lake import at, rows
 from tests.support.race import Racer, stepping

@@ -1,9 +1,9 @@
 import pytest
 from pyiceberg.table import Table
 
-from airflow_watermark.core.stored.settings import Settings
-from airflow_watermark.engine.columns import find_columns
+from airflow_watermark.commits.columns import find_columns
 from airflow_watermark.formats.iceberg.log import IcebergLog
+from airflow_watermark.store.settings import Settings
 from tests.support.iceberg import ORDERS, publish, replace_table, roll_back
 from tests.support.lake import SCHEMA, at, rows
 

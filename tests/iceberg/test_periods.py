@@ -6,9 +6,9 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.stored import stamps
+from airflow_watermark.commits import stamps
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.status import State
 from airflow_watermark.writers.pyiceberg import append
 from tests.support.engine import configure, find_late, publish
 from tests.support.lake import at, clock

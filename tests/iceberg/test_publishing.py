@@ -351,7 +351,7 @@ def test_a_stored_watermark_in_the_future_is_not_believed(lake, hook):
 def test_a_newer_format_is_refused_even_by_a_reset(lake, hook):
     lake.create()
     publish(lake, "10:20")
-    lake.set(format_version=2)
+    lake.set(format_version=3)
     for call in (hook.get_watermark, hook.publish_watermark, lambda name: hook.reset_watermark(name, None)):
         with pytest.raises(MalformedStateError, match="Upgrade"):
             call(ORDERS)

@@ -4,10 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from airflow_watermark.core.backtest.releases import release_times, replay
-from airflow_watermark.core.backtest.scores import Partitions
-from airflow_watermark.core.model.times import HOUR, MINUTE, iso, to_millis
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
+from airflow_watermark.model.times import HOUR, MINUTE, iso, to_millis
+from airflow_watermark.tools.backtest.releases import release_times, replay
+from airflow_watermark.tools.backtest.scores import Partitions
 from airflow_watermark.writers.pyiceberg import append
 from tests.support.engine import find_late, read_history
 from tests.support.iceberg import ORDERS, compact, publish

@@ -1,8 +1,8 @@
 import pytest
 from pyiceberg.types import TimestamptzType
 
-from airflow_watermark.core.model.times import to_millis
-from airflow_watermark.core.stored.stamps import Stamp, write_stamp
+from airflow_watermark.commits.stamps import Stamp, write_stamp
+from airflow_watermark.model.times import to_millis
 from tests.support.iceberg import publish
 from tests.support.lake import at, rows
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_watermark.ledger.memory import MemoryLedger
+from airflow_watermark.store.ledger.memory import MemoryLedger
 from tests.support import engine
 from tests.support.iceberg import ORDERS, compact
 from tests.support.lake import at, rows

@@ -14,7 +14,7 @@ from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.iceberg.catalogs import from_pyiceberg, load_table
 from airflow_watermark.formats.iceberg.writable import check_writable
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
-from airflow_watermark.ledger.memory import MemoryLedger
+from airflow_watermark.store.ledger.memory import MemoryLedger
 from tests.support import engine
 from tests.support import rest_stand_ins as rest
 from tests.support.engine import configure

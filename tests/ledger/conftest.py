@@ -1,9 +1,9 @@
 import pytest
 
-from airflow_watermark.engine.publish import publish
-from airflow_watermark.engine.reset import reset
-from airflow_watermark.engine.table import Table
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.publish.pipeline import publish
+from airflow_watermark.publish.reset import reset
+from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.table import Table
 from tests.support.formats import FORMATS
 from tests.support.lake import clock
 

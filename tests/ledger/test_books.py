@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_watermark.core.model.times import HOUR, to_millis
+from airflow_watermark.model.times import HOUR, to_millis
 from tests.support.lake import at, clock
 
 

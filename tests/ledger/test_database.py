@@ -11,14 +11,13 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from airflow_watermark.core.model.commits import CommitKey, Kind
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.model.memory import KEEP_COMMITS, Listing, PartitionRecord, Remembered
-from airflow_watermark.core.model.times import DAY, HOUR
-from airflow_watermark.engine.ports import Change, Update
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.ledger import migrations, schema
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.model.commits import CommitKey, Kind, Position
+from airflow_watermark.model.log import Change
+from airflow_watermark.model.times import DAY, HOUR
+from airflow_watermark.store.contract import KEEP_COMMITS, CachedCommit, Listing, PartitionRecord, Update
+from airflow_watermark.store.ledger import migrations, schema
+from airflow_watermark.store.ledger.location import open_ledger
 
 LISTING = Listing("uuid", "iceberg", "lake.orders", "{}", "/lake", "ledger", None, None, None, "held")
 
@@ -28,7 +27,7 @@ def save(ledger, now=0, **update):
 
 
 def remembered(number, seen_at=0):
-    return Remembered(CommitKey(Position(number, 0), number), None, Kind.APPEND, seen_at)
+    return CachedCommit(CommitKey(Position(number, 0), number), None, Kind.APPEND, seen_at)
 
 
 def test_the_revisions_make_the_schema_that_the_code_uses(ledger):
@@ -69,7 +68,7 @@ def write_for_ever(url, started):
 
 def test_a_killed_publisher_leaves_all_or_nothing(ledger_url, ledger):
     context, chance = multiprocessing.get_context("forkserver"), random.Random(1)
-    context.set_forkserver_preload(["airflow_watermark.ledger.sql", __name__])
+    context.set_forkserver_preload(["airflow_watermark.store.ledger.sql", __name__])
     for _ in range(6):
         writer = context.Process(target=write_for_ever, args=(ledger_url, started := context.Event()))
         writer.start()

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 from airflow.sdk.execution_time import comms
@@ -11,10 +12,11 @@ from sqlalchemy import event
 from airflow_watermark.cli.main import main
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
-from airflow_watermark.ledger import database
-from airflow_watermark.ledger.location import open_ledger
 from airflow_watermark.operators.iceberg import PublishWatermarkOperator
 from airflow_watermark.runtime.connections import LedgerFinder
+from airflow_watermark.runtime.session import bound_ledger
+from airflow_watermark.store.ledger import database
+from airflow_watermark.store.ledger.location import open_ledger
 from airflow_watermark.writers.pyiceberg import append
 from demo.processes import free_port
 from tests.support import rest_stand_ins
@@ -24,7 +26,7 @@ from tests.support.ledgers import VARIABLE
 
 
 def test_an_outage_of_airflow_does_not_lead_to_the_default_file(supervisor):
-    find = LedgerFinder()
+    find = partial(bound_ledger, LedgerFinder(), None)
     supervisor.fails = lambda message: isinstance(message, comms.GetConnection)
     with pytest.raises(UnavailableError, match="Airflow did not answer for 'watermark_ledger'"):
         find()
@@ -44,7 +46,7 @@ def test_an_outage_of_airflow_does_not_lead_to_the_default_file(supervisor):
 def test_a_connection_that_does_not_work_is_an_error_without_its_password(monkeypatch, connection):
     monkeypatch.setenv(VARIABLE, connection.replace("PORT", str(free_port())))
     with pytest.raises(WatermarkError, match="the ledger") as raised:
-        LedgerFinder()().id()
+        bound_ledger(LedgerFinder(), None).id()
     assert "hunter22" not in str(raised.value)
 
 
@@ -66,7 +68,7 @@ def test_a_password_is_not_taken_for_a_host_or_a_file(address):
 def test_a_path_is_taken_as_it_is(tmp_path, monkeypatch):
     path = tmp_path / "a?b #c%20d@e" / "ledger.db"
     monkeypatch.setenv(VARIABLE, json.dumps({"conn_type": "sqlite", "host": str(path)}))
-    with LedgerFinder()().database.writing():
+    with bound_ledger(LedgerFinder(), None).database.writing():
         assert path.exists()
     assert open_ledger(str(path)).id()
 
@@ -96,11 +98,12 @@ def test_nothing_is_written_to_a_table_whose_ledger_is_lost(ledger_file, lake, s
         lambda: hook.get_late_data(ORDERS),
         lambda: PublishWatermarkOperator(task_id="p", namespace="lake").execute({}),
     ):
-        with pytest.raises(Exception, match="restore the ledger"):
+        with pytest.raises(Exception, match="restore it from a backup"):
             call()
     assert main(["init", ORDERS, "--mode", "propagated"]) == 2
     assert lake.metadata_location() == before
-    assert main(["init", ORDERS, "--store", "ledger", "--event-time-column", "ts"]) == 0
+    again = ["init", ORDERS, "--store", "ledger", "--event-time-column", "ts"]
+    assert (main(again), main(["ledger", "adopt", "--yes"]), main(again)) == (2, 0, 0)
 
 
 def test_a_watermark_that_a_move_left_behind_does_not_come_back(ledger_file, lake, stand_in, supervisor):
@@ -113,7 +116,7 @@ def test_a_watermark_that_a_move_left_behind_does_not_come_back(ledger_file, lak
     ledger_file.unlink()
     status = IcebergWatermarkHook().get_status(ORDERS)
     assert status.watermark is None
-    assert "restore the ledger" in status.reason
+    assert "restore it from a backup" in status.reason
 
 
 def test_a_writer_publishes_in_the_ledger_that_dags_use(ledger_file, lake):

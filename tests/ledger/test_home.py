@@ -186,7 +186,7 @@ def test_a_machine_with_a_ledger_of_its_own_says_to_share_one(
     monkeypatch.setenv(VARIABLE, json.dumps({"conn_type": "sqlite", "host": str(tmp_path / "other.db")}))
     status = IcebergWatermarkHook().get_status(ORDERS)
     assert status.watermark is None
-    assert "create the connection watermark_ledger" in status.reason
+    assert "through the connection watermark_ledger" in status.reason
 
 
 @pytest.mark.parametrize("command", [["init", "--event-time-column", "ts"], ["onboard", "--yes"]])
@@ -199,7 +199,7 @@ def test_the_home_is_known_before_the_first_publish(
     assert main([*command, ORDERS, "--store", "ledger"]) == 0
     assert "no Dag has recorded a run" in hook.get_status(ORDERS).reason
     monkeypatch.setenv(VARIABLE, json.dumps({"conn_type": "sqlite", "host": str(tmp_path / "other.db")}))
-    with pytest.raises(ConfigurationError, match="this machine's ledger does not have it"):
+    with pytest.raises(ConfigurationError, match=r"this machine's, .*other.db, is empty or missing"):
         IcebergWatermarkHook().publish_watermark(ORDERS, settings={"event-time-column": "ts"})
     assert lake.load().properties == {}
 

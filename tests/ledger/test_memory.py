@@ -2,9 +2,9 @@
 
 import pytest
 
-from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.exceptions import UnavailableError
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.model.times import to_millis
+from airflow_watermark.store.ledger.location import open_ledger
 from tests.support import engine
 from tests.support.iceberg import ORDERS, roll_back
 from tests.support.lake import at, clock, rows

@@ -2,11 +2,12 @@
 
 import pytest
 
-from airflow_watermark.engine import move as moving
-from airflow_watermark.engine.backfills import begin_backfill
-from airflow_watermark.engine.configure import configure
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.publish import move as moving
+from airflow_watermark.publish.by_hand import begin_backfill
+from airflow_watermark.publish.configure import configure
+from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.table_state import load_table_state
 from tests.support import engine
 from tests.support.iceberg import ORDERS
 from tests.support.lake import at
@@ -32,6 +33,10 @@ class Orders:
 
     def watermark(self):
         return self.status().watermark.time
+
+
+def home_of(orders):
+    return load_table_state(orders.table).home.kind
 
 
 @pytest.fixture
@@ -63,7 +68,7 @@ def test_sensors_keep_the_watermark_through_an_interrupted_move(orders, monkeypa
     assert orders.watermark() == at("10:00")
     orders.move(to)
     result = orders.publish("11:10")
-    assert (result.home, result.previous.time, orders.watermark()) == (to, at("10:00"), at("11:00"))
+    assert (home_of(orders), result.previous.time, orders.watermark()) == (to, at("10:00"), at("11:00"))
 
 
 @pytest.mark.parametrize(("to", "step"), [("ledger", 0), ("ledger", 1), ("ledger", 2), ("table", 0)])
@@ -72,7 +77,8 @@ def test_an_advance_during_a_move_is_kept(orders, monkeypatch, to, step):
     before_step(monkeypatch, step, lambda: orders.publish("11:10"))
     orders.move(to)
     assert orders.watermark() == at("11:00")
-    assert orders.publish("09:10").home == to
+    orders.publish("09:10")
+    assert home_of(orders) == to
 
 
 @pytest.mark.parametrize("step", [0, 1])
@@ -121,4 +127,5 @@ def test_malformed_state_in_a_second_home_does_not_stop_the_move_that_mends_it(o
 def test_a_table_that_only_names_the_ledger_can_be_moved(orders):
     orders.lake.set(store="ledger")
     assert orders.move("table").changed
-    assert orders.publish("10:10").home == "table"
+    orders.publish("10:10")
+    assert home_of(orders) == "table"

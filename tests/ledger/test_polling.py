@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import Engine, event
 
-from airflow_watermark.core.model.tables import IcebergTable
-from airflow_watermark.core.model.times import to_millis
+from airflow_watermark.model.tables import IcebergTable
+from airflow_watermark.model.times import to_millis
 from airflow_watermark.triggers import _poller
 from tests.support.lake import at
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy
 
-from airflow_watermark.engine.books import Books
+from airflow_watermark.publish.counter import PartitionCounter
 from tests.support.lake import at, clock
 
 QUERIES = re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/ledger.md").read_text(), re.S)
@@ -66,7 +66,7 @@ def test_a_reset_in_the_ledger_shows_although_its_process_died_before_the_counts
     def die(*arguments):
         raise SystemExit
 
-    monkeypatch.setattr(Books, "save", die)
+    monkeypatch.setattr(PartitionCounter, "save", die)
     for to, final in ((at("09:00"), [(at("09:00"),)]), (None, [])):
         with pytest.raises(SystemExit):
             table.reset("10:20", to)

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
 from airflow_watermark.formats.paimon.adapter import PaimonCatalog
+from airflow_watermark.model.tables import PaimonTable
 from tests.support.lake import at, clock
 from tests.support.paimon import ms
 from tests.support.paimon_data import PaimonRows

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from airflow_watermark.core.model.partitions import Partitioning
-from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
+from airflow_watermark.model.tables import PaimonTable
 from airflow_watermark.sensors.paimon import PaimonWatermarkSensor
+from airflow_watermark.status.partitioning import Partitioning
 from tests.support.lake import at, clock
 from tests.support.paimon_data import PaimonRows
 

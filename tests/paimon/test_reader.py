@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from airflow_watermark.core.model.status import State
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
 from airflow_watermark.formats.paimon.table import MAX_WALK
 from airflow_watermark.formats.paimon.timeline import NEAR
+from airflow_watermark.model.status import State
 from tests.support.lake import at, clock
 from tests.support.paimon import LONG_MAX, LONG_MIN, ms, snapshot_json
 

@@ -2,9 +2,9 @@ import socket
 
 import pytest
 
-from airflow_watermark.core.model.status import State
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
 from airflow_watermark.formats.paimon import rest
+from airflow_watermark.model.status import State
 from tests.support.lake import at
 from tests.support.paimon import ms
 

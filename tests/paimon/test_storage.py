@@ -7,11 +7,11 @@ import pytest
 from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import PaimonTable
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.formats.paimon.adapter import PaimonCatalog, open_metastore
 from airflow_watermark.formats.storage.base import LocalStorage
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import PaimonTable
 from tests.support.lake import at
 from tests.support.paimon import Paimon, ms
 from tests.support.paimon_data import PaimonRows

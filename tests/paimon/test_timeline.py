@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import PaimonTable
-from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.paimon.adapter import open_metastore
 from airflow_watermark.formats.paimon.reader import PaimonReader
 from airflow_watermark.formats.paimon.table import MAX_WALK
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import PaimonTable
+from airflow_watermark.model.times import to_millis
 from tests.support.lake import at, clock
 from tests.support.paimon import ms
 

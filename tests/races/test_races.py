@@ -4,7 +4,7 @@ import pytest
 from pyiceberg.catalog import load_catalog
 
 from airflow_watermark.formats.iceberg.store import PropertyStore
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.store.ledger.location import open_ledger
 from tests.engines.aws import emulated_aws
 from tests.support.iceberg import ORDERS
 from tests.support.lake import Lake

@@ -6,7 +6,7 @@ import threading
 from airflow.sdk.execution_time import task_runner
 from asgiref.sync import async_to_sync
 
-from airflow_watermark.runtime.stored import load_state
+from airflow_watermark.runtime.variables import load_state
 from airflow_watermark.tables import IcebergTable
 from airflow_watermark.triggers._lanes import Lane
 

@@ -90,13 +90,6 @@ def test_a_rerun_reads_the_late_rows_of_every_table(lake, paimon):
     assert (second["snapshot_id"], second["latest_snapshot_id"]) == (carrier, head)
 
 
-def test_an_event_stored_without_the_latest_snapshot_gains_it():
-    entry = {"table": ORDERS, "watermark": "2026-03-01T11:00:00Z", "snapshot_id": 7}
-    event = {"status": "ready", "target_time": entry["watermark"], **entry, "tables": [entry]}
-    result = iceberg().execute_complete(context(), event)
-    assert (result["latest_snapshot_id"], result["tables"]) == (7, [{**entry, "latest_snapshot_id": 7}])
-
-
 def test_a_paimon_watermark_is_inclusive(paimon):
     paimon.commit("10:59:59.998")
     assert not paimon_sensor().poke(context())

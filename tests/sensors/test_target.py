@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import datetime, timedelta
 from types import SimpleNamespace
 
 import pendulum
@@ -6,8 +6,8 @@ import pytest
 from airflow import sdk
 from airflow.timetables.trigger import CronTriggerTimetable, MultipleCronTriggerTimetable
 
-from airflow_watermark.core.model.times import iso
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.times import iso
 from airflow_watermark.sensors._target import find_target
 from tests.support.lake import at
 from tests.support.tasks import context
@@ -32,9 +32,23 @@ def test_a_run_without_an_interval_asks_for_a_target():
         found(context(None))
 
 
-@pytest.mark.parametrize("typed", ["2026-03-01 15:30", "2026-03-01T10:00Z", "2026-03-01T12:00:00+02:00"])
-def test_a_target_with_no_zone_is_in_the_dags(typed):
-    assert found(context(dag=dag_in("Asia/Kolkata")), typed) == (None, "03-01T10:00")
+@pytest.mark.parametrize(
+    ("zone", "typed"),
+    [
+        ("Asia/Kolkata", datetime(2026, 3, 1, 15, 30)),  # noqa: DTZ001
+        ("America/New_York", "2026-03-01 05:00"),
+        ("Asia/Kolkata", "2026-03-01T10:00Z"),
+        ("Asia/Kolkata", "2026-03-01T12:00:00+02:00"),
+    ],
+)
+def test_a_target_with_no_zone_is_in_the_dags(zone, typed):
+    assert found(context(dag=dag_in(zone)), typed) == (None, "03-01T10:00")
+
+
+@pytest.mark.parametrize("typed", ["20260301T110000", "2026-03-01", "2026-03-01 11:00"])
+def test_text_that_would_be_later_in_utc_is_refused(typed):
+    with pytest.raises(ConfigurationError, match=r"could be in UTC or in Europe/Berlin\. Add the offset"):
+        found(context(dag=dag_in("Europe/Berlin")), typed)
 
 
 def test_a_target_is_floored_only_when_asked_and_in_the_dags_zone():

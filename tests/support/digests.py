@@ -1,6 +1,6 @@
-from airflow_watermark.core.model.digest import Digest
-from airflow_watermark.core.stored.settings import Settings
-from airflow_watermark.engine.tally import Cells, Tally
+from airflow_watermark.commits.tally import Cells, Tally
+from airflow_watermark.model.digest import Digest
+from airflow_watermark.store.settings import Settings
 
 
 def digest_of(*batches):

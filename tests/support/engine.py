@@ -1,13 +1,14 @@
 """The engine on a pyiceberg catalog, with no Airflow, and no ledger unless one is given."""
 
-from airflow_watermark.core.model.tables import IcebergTable, check_table_name
-from airflow_watermark.engine import configure as _configure
-from airflow_watermark.engine import late, replay
-from airflow_watermark.engine import publish as _publish
-from airflow_watermark.engine import reset as _reset
-from airflow_watermark.engine.reader import StatusReader
-from airflow_watermark.engine.table import Table
 from airflow_watermark.formats.iceberg.adapter import IcebergCatalog
+from airflow_watermark.model.tables import IcebergTable, check_table_name
+from airflow_watermark.publish import configure as _configure
+from airflow_watermark.publish import late
+from airflow_watermark.publish import pipeline as _publish
+from airflow_watermark.publish import reset as _reset
+from airflow_watermark.status.reader import StatusReader
+from airflow_watermark.store.table import Table
+from airflow_watermark.tools.backtest import replay
 
 
 def table_of(catalog, name, ledger=None, read_from=None):

@@ -10,12 +10,12 @@ from pyiceberg.io.pyarrow import _dataframe_to_data_files
 from pyiceberg.table.snapshots import Operation
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.tables import DeltaLakeTable, IcebergTable, PaimonTable
-from airflow_watermark.engine.ports import DataFile, Field, FieldType
 from airflow_watermark.formats import adapter
 from airflow_watermark.formats.iceberg.adapter import IcebergCatalog
 from airflow_watermark.formats.memory import MemoryCatalog, MemoryLog
 from airflow_watermark.formats.paimon.adapter import PaimonCatalog
+from airflow_watermark.model.log import DataFile, Field, FieldType
+from airflow_watermark.model.tables import DeltaLakeTable, IcebergTable, PaimonTable
 from tests.support.lake import clock, rows
 from tests.support.paimon import ms
 from tests.support.paimon_data import PaimonRows

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from airflow_watermark.core.backtest.scores import Goal, Partitions
+from airflow_watermark.tools.backtest.scores import Goal, Partitions
 
 
 def hindsight(partitions: Partitions, goal: Goal) -> list[int]:

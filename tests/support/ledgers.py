@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from airflow_watermark.ledger.location import open_ledger
+from airflow_watermark.store.ledger.location import open_ledger
 
 VARIABLE = "AIRFLOW_CONN_WATERMARK_LEDGER"
 

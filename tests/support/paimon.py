@@ -10,10 +10,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import orc, parquet
 
-from airflow_watermark.core.model.tables import PaimonTable
-from airflow_watermark.core.model.times import to_millis
 from airflow_watermark.formats.paimon.adapter import open_metastore
 from airflow_watermark.formats.paimon.reader import PaimonReader
+from airflow_watermark.model.tables import PaimonTable
+from airflow_watermark.model.times import to_millis
 from tests.support.lake import at
 
 LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1

@@ -13,10 +13,10 @@ from hive_metastore.ThriftHiveMetastore import Client
 from requests import Session
 from sqlalchemy import Connection
 
-from airflow_watermark.core.rules.policies import Policy
-from airflow_watermark.engine import changes
-from airflow_watermark.engine.backfills import begin_backfill
-from airflow_watermark.ledger.homes import SqlHome
+from airflow_watermark.policies.estimates import Policy
+from airflow_watermark.publish import changes
+from airflow_watermark.publish.by_hand import begin_backfill
+from airflow_watermark.store.ledger.homes import SqlHome
 from tests.support import engine
 from tests.support.lake import SCHEMA, at, rows
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from airflow_watermark.core.model.boundaries import Boundaries
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, SECOND, parse_instant
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, SECOND, parse_instant
 
 MONDAY = parse_instant("2025-01-06T00:00Z")
 _CATCH_UP_SPEED = 3

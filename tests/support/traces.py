@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from airflow_watermark.core.backtest.trace import Landing, Trace
-from airflow_watermark.core.model.commits import Span
-from airflow_watermark.core.model.digest import Digest
-from airflow_watermark.core.model.evidence import Evidence, Findings, Position
-from airflow_watermark.core.model.times import HOUR, MINUTE
-from airflow_watermark.core.stored.settings import Settings
+from airflow_watermark.model.commits import Evidence, Findings, Position, Span
+from airflow_watermark.model.digest import Digest
+from airflow_watermark.model.times import HOUR, MINUTE
+from airflow_watermark.store.settings import Settings
+from airflow_watermark.tools.backtest.trace import Landing, Trace
 
 INTERVAL = 5 * MINUTE
 

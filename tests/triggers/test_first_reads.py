@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import make_dataclass
 from threading import Barrier
 
-from airflow_watermark.core.stored.codec import decode
+from airflow_watermark.store.codec import decode
 
 
 def test_threads_may_meet_a_stored_shape_for_the_first_time_together():

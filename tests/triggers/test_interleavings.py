@@ -9,10 +9,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from airflow_watermark.assets._asset import watcher_arguments
-from airflow_watermark.core.model.partitions import Partitioning
-from airflow_watermark.core.model.status import State, Status, fault_status, watermark_at
-from airflow_watermark.core.model.times import HOUR, iso, parse_instant
 from airflow_watermark.exceptions import MalformedStateError, UnavailableError, WatermarkError
+from airflow_watermark.model.status import State, Status, fault_status, watermark_at
+from airflow_watermark.model.times import HOUR, iso, parse_instant
+from airflow_watermark.status.partitioning import Partitioning
 from airflow_watermark.tables import PaimonTable
 from airflow_watermark.triggers import _lanes, _poller, _watcher
 from airflow_watermark.triggers.multi import MultiTableWatermarkTrigger
@@ -70,10 +70,7 @@ class World:
 
     ledger = None
 
-    def through(self, ledger):
-        return self
-
-    def reader(self, ref, explained=False):
+    def reader(self, ref, explained=False, ledger=None):
         def answer(pin, status):
             self.reads.append(Read(next(self.order), ref.table, pin, status))
             if isinstance(status, WatermarkError):

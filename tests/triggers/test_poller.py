@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from airflow_watermark.core.model.times import parse_instant, to_millis
-from airflow_watermark.engine.reader import StatusReader
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+from airflow_watermark.model.times import parse_instant, to_millis
 from airflow_watermark.runtime import clients
 from airflow_watermark.runtime.session import Session, SessionReader
+from airflow_watermark.status.reader import StatusReader
 from airflow_watermark.tables import IcebergTable, PaimonTable
 from airflow_watermark.triggers import _base, _lanes, _poller
 from airflow_watermark.triggers.iceberg import IcebergWatermarkTrigger

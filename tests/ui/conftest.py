@@ -1,16 +1,16 @@
 """The real routes over real tables. Airflow's database and login are tested with its daemons."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 from fastapi.testclient import TestClient
 
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import IcebergTable, ref_id
-from airflow_watermark.core.model.times import HOUR, to_millis
-from airflow_watermark.core.stored.records import Record
-from airflow_watermark.engine.publish import publish
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import IcebergTable, ref_id
+from airflow_watermark.model.times import HOUR, to_millis
+from airflow_watermark.publish.pipeline import publish
 from airflow_watermark.runtime.connections import open_session
+from airflow_watermark.store.records import Record
 from airflow_watermark.ui import _app, _readings
 from airflow_watermark.ui._access import Viewer, current_viewer
 from airflow_watermark.ui._board import Board
@@ -55,7 +55,7 @@ class Site:
 
     def publish_table(self, ref, time, **settings):
         with clock(time):
-            result = publish(replace(open_session(ref).table(ref), witness=lambda _: None), settings=settings)
+            result = publish(open_session(ref).table(ref), settings=settings)
         self.record(
             ref,
             result.publisher_key,

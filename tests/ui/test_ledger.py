@@ -8,15 +8,13 @@ import pytest
 from sqlalchemy import event
 from sqlalchemy.engine import Engine
 
-from airflow_watermark.core.model.memory import PartitionRecord
-from airflow_watermark.core.model.outlook import OUTLOOK, Outlook, PartitionOutlook, SourceOutlook
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import IcebergTable
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, to_millis
-from airflow_watermark.engine.ports import Update
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
-from airflow_watermark.ledger.location import default_file, open_ledger
-from airflow_watermark.runtime import variables
+from airflow_watermark.model.outlook import OUTLOOK, Outlook, PartitionOutlook, SourceOutlook
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import IcebergTable
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, to_millis
+from airflow_watermark.store.contract import PartitionRecord, Update
+from airflow_watermark.store.ledger.location import default_file, open_ledger
 from airflow_watermark.ui import _ledger, _readings
 from demo.processes import wait_until
 from tests.support.lake import at
@@ -203,11 +201,11 @@ def test_a_hung_ledger_holds_up_no_request(site, lake, monkeypatch):
     wait_until(lambda: not site.list()["ledger_error"], "the answer", interval=0.02)
 
 
-def test_a_server_with_another_ledger_than_the_publishers_says_so(site, lake):
+def test_a_server_with_another_ledger_than_the_publishers_says_so(site, lake, supervisor):
     published(site, lake)
-    site.inventory.records = {k: replace(r, ledger_id="theirs") for k, r in site.inventory.records.items()}
+    supervisor.variables["airflow_watermark.ledger"] = '{"version": 1, "id": "theirs", "name": "elsewhere"}'
     fault = wait_until(lambda: site.list()["ledger_error"], "the fault", interval=0.02)
-    assert "create the connection watermark_ledger" in fault
+    assert "through the connection watermark_ledger" in fault
 
 
 def test_more_tables_take_no_more_queries(site, lake):
@@ -231,11 +229,11 @@ def test_more_tables_take_no_more_queries(site, lake):
     assert counts[0] == counts[1] > 0
 
 
-def test_a_lost_ledger_has_its_own_remedy(site, lake, monkeypatch):
-    lake.create()
-    site.record(ORDERS, str(lake.load().metadata.table_uuid), home="ledger")
-    (record,) = site.inventory.records.values()
-    monkeypatch.setattr(variables, "get_variable", lambda key: record.to_json())
+def test_a_lost_ledger_has_its_own_remedy(site, lake, hook, supervisor, tmp_path):
+    lake.create(store="ledger")
+    hook.publish_watermark(ORDERS.table)
+    (tmp_path / "watermarks.db").unlink()
+    site.wait(ORDERS)
     assert "restore it from a backup" in site.detail(ORDERS)["remedy"]
 
 

@@ -6,13 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.tables import IcebergTable, PaimonTable, ref_id
-from airflow_watermark.core.model.times import to_millis
-from airflow_watermark.engine.backfills import begin_backfill
-from airflow_watermark.engine.reader import StatusReader
-from airflow_watermark.runtime import backfills
-from airflow_watermark.runtime.connections import open_session
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import IcebergTable, PaimonTable, ref_id
+from airflow_watermark.model.times import to_millis
+from airflow_watermark.status.reader import StatusReader
 from airflow_watermark.ui import _readings
 from demo.processes import wait_until
 from tests.support.iceberg import roll_back
@@ -266,17 +263,6 @@ def test_a_record_that_stands_in_releases_no_task_and_turns_nothing_green(site):
     site.wait(ORDERS, "09:00")
     assert site.detail(ORDERS)["waiting_tasks"][0]["held"]
     assert "may be held" in site.html(ORDERS) and "chip good" not in site.html()
-
-
-def test_a_backfills_record_does_not_stand_in(site, paimon, monkeypatch):
-    ref, saved = PaimonTable("lake.orders"), []
-    paimon.commit("11:59:59.999", committed="12:01")
-    monkeypatch.setattr(backfills, "save_record", lambda record, key: saved.append((key, record)))
-    backfills.change_backfill(open_session(ref), ref, begin_backfill, at("08:00"), at("09:00"))
-    site.inventory.records = dict(saved)
-    monkeypatch.delenv("AIRFLOW_CONN_PAIMON_DEFAULT")
-    table = site.detail(ref)
-    assert (table["state"], table["read_error"], "publisher" in table["reason"]) == ("error", None, False)
 
 
 def test_search_and_filters(site):

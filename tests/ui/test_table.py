@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
-from airflow_watermark.core.model.tables import IcebergTable, PaimonTable
+from airflow_watermark.model.tables import IcebergTable, PaimonTable
 from tests.support.lake import at, clock
 
 ORDERS = IcebergTable("lake.orders")
@@ -60,8 +60,8 @@ def test_late_rows_come_from_the_ledger_and_no_manifest_or_data_file_is_opened(s
     assert strip(detail) == {
         "07:00": "finalized",
         "08:00": "received late rows",
-        "09:00": "may have late rows",
-        "10:00": "may have late rows",
+        "09:00": "finalized",
+        "10:00": "finalized",
         "11:00": "open",
         "12:00": "open",
     }

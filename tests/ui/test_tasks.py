@@ -9,7 +9,7 @@ from airflow.sdk import DAG, BaseOperator
 from airflow.serialization import serialized_objects
 
 from airflow_watermark.assets import run_per_partition, watermark_asset
-from airflow_watermark.core.model.tables import IcebergTable, PaimonTable, ref_id
+from airflow_watermark.model.tables import IcebergTable, PaimonTable, ref_id
 from airflow_watermark.operators.iceberg import (
     CaptureWatermarksOperator,
     LateDataOperator,

@@ -6,11 +6,11 @@ import pyarrow as pa
 import pytest
 import tdigest
 
-from airflow_watermark.core.model.digest import Digest
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.times import to_millis
-from airflow_watermark.core.stored import stamps
+from airflow_watermark.commits import stamps
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.model.digest import Digest
+from airflow_watermark.model.status import State
+from airflow_watermark.model.times import to_millis
 from airflow_watermark.writers.pyiceberg import append
 from tests.support.iceberg import publish, stored
 from tests.support.lake import SCHEMA, at, rows
@@ -158,5 +158,5 @@ def test_bad_input_writes_nothing(lake, tmp_path, settings, given, digest, messa
 
 def test_a_newer_format_writes_nothing(lake):
     with pytest.raises(MalformedStateError, match="Upgrade"):
-        append(lake.create(format_version=2), rows("10:00"))
+        append(lake.create(format_version=3), rows("10:00"))
     assert lake.load().current_snapshot() is None

@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from airflow_watermark.core.model.tables import TableRef
-from airflow_watermark.engine.ports import Catalog
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
 from airflow_watermark.formats.delta.commits import TableVersion, newest_version
 from airflow_watermark.formats.delta.directory import LOG, LogDirectory
 from airflow_watermark.formats.delta.log import DeltaLog
 from airflow_watermark.formats.storage.base import LocalStorage, open_storage, table_faults
+from airflow_watermark.model.log import Catalog
+from airflow_watermark.model.tables import TableRef
 
 _REMEMBERED_TABLES = 256
 

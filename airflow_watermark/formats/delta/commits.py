@@ -5,11 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from airflow_watermark.core.model.commits import CommitKey, Entry, Kind
-from airflow_watermark.core.model.evidence import Position
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.delta.actions import FileAction, LogLine, MetadataAction, ProtocolAction
 from airflow_watermark.formats.delta.directory import CleanedUpError, LogDirectory, LogListing, commit_name
+from airflow_watermark.model.commits import CommitKey, Entry, Kind, Position
 
 #: Each of these gives the table new contents that owe nothing to the old.
 _REPLACEMENTS = ("REPLACE TABLE", "CREATE OR REPLACE TABLE", "CLONE")

@@ -7,13 +7,13 @@ from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from airflow_watermark.core.model.tables import is_location
-from airflow_watermark.core.model.times import to_millis, wall_to_instant
-from airflow_watermark.engine.ports import Bounds, DataFile, Field, FieldType
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.delta.actions import FileAction, FileStatistics
 from airflow_watermark.formats.delta.schema import DeltaColumn
 from airflow_watermark.formats.storage.base import Storage
+from airflow_watermark.model.log import Bounds, DataFile, Field, FieldType
+from airflow_watermark.model.tables import is_location
+from airflow_watermark.model.times import to_millis, wall_to_instant
 
 if TYPE_CHECKING:
     import pyarrow as pa

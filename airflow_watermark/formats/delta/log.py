@@ -8,10 +8,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from airflow_watermark._lazy import lazy
-from airflow_watermark.core.model.commits import Entry, Kind, Retention
-from airflow_watermark.core.model.tables import is_location
-from airflow_watermark.core.stored.state import Anchor
-from airflow_watermark.engine.ports import DataFile, Field, Ledger
 from airflow_watermark.exceptions import MalformedStateError, VacuumedError
 from airflow_watermark.formats.delta.actions import FileAction
 from airflow_watermark.formats.delta.commits import DeltaCommit, TableVersion, new_files, read_commits
@@ -19,6 +15,10 @@ from airflow_watermark.formats.delta.datafiles import TEXT_PREFIX, bounds_of, pa
 from airflow_watermark.formats.delta.directory import CleanedUpError, LogDirectory
 from airflow_watermark.formats.delta.schema import DeltaColumn, check_protocol, columns_of
 from airflow_watermark.formats.identity import DirectoryLog, TableIds
+from airflow_watermark.model.commits import Anchor, Entry, Kind, Retention
+from airflow_watermark.model.log import DataFile, Field
+from airflow_watermark.model.tables import is_location
+from airflow_watermark.store.contract import Ledger
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import UTC
 from typing import Any
 
-from airflow_watermark.engine.ports import Field, FieldType
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.formats.delta.actions import MetadataAction, ProtocolAction
+from airflow_watermark.model.log import Field, FieldType
 
 _READER_VERSION = 3
 _READER_FEATURES = {

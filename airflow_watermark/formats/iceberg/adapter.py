@@ -8,12 +8,12 @@ from pyiceberg import catalog as iceberg
 from pyiceberg.exceptions import BadRequestError, NoSuchNamespaceError
 from pyiceberg.utils.config import Config
 
-from airflow_watermark.core.model.tables import IcebergTable, TableRef
-from airflow_watermark.engine.ports import Catalog, Log
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.iceberg import catalogs
 from airflow_watermark.formats.iceberg.faults import translated
 from airflow_watermark.formats.iceberg.log import IcebergLog
+from airflow_watermark.model.log import Catalog, Log
+from airflow_watermark.model.tables import IcebergTable, TableRef
 
 
 def from_connection(connection: Any, ref: IcebergTable) -> Catalog:

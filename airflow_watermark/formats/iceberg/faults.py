@@ -9,7 +9,6 @@ import pydantic
 from pyiceberg import exceptions as iceberg
 from sqlalchemy.exc import ArgumentError, OperationalError
 
-from airflow_watermark.core.model.redaction import describe_error
 from airflow_watermark.exceptions import (
     ConfigurationError,
     MalformedStateError,
@@ -18,6 +17,7 @@ from airflow_watermark.exceptions import (
     WatermarkError,
     prefixed,
 )
+from airflow_watermark.model.text import describe_error
 
 _REFUSED = (iceberg.UnauthorizedError, iceberg.ForbiddenError, iceberg.OAuthError, PermissionError)
 #: By name, because botocore is optional.

@@ -8,10 +8,10 @@ from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.table.name_mapping import MappedField, parse_mapping_from_json
 from pyiceberg.types import NestedField
 
-from airflow_watermark.engine.ports import Bounds, Field, FieldType
 from airflow_watermark.formats.files import Path, Wanted
 from airflow_watermark.formats.iceberg.manifests import ManifestEntry
 from airflow_watermark.formats.iceberg.metadata import IcebergMetadata
+from airflow_watermark.model.log import Bounds, Field, FieldType
 
 _Json = Mapping[str, Any]
 

@@ -19,14 +19,13 @@ from pyiceberg.utils.properties import property_as_bool, property_as_int
 
 from airflow_watermark._clock import now_millis
 from airflow_watermark._decoders import json_decoder
-from airflow_watermark.core.model.times import DAY, MINUTE, show_duration, show_time
-from airflow_watermark.engine.homes import not_writable
-from airflow_watermark.engine.ports import Change, Conflict
 from airflow_watermark.formats.iceberg import refs
 from airflow_watermark.formats.iceberg.catalogs import is_kind, metadata_location, read_current_file
 from airflow_watermark.formats.iceberg.manifests import ManifestReader
 from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable
 from airflow_watermark.formats.iceberg.writable import hive_locks_off
+from airflow_watermark.model.log import Change, Conflict, not_writable
+from airflow_watermark.model.times import DAY, MINUTE, show_duration, show_time
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import islice, pairwise
 
-from airflow_watermark.core.model.commits import Kind
-from airflow_watermark.engine.ports import Bounds
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.formats.iceberg.lineage import Lineage
 from airflow_watermark.formats.iceberg.manifests import ADDED, ManifestEntry, ManifestReader
@@ -16,6 +14,8 @@ from airflow_watermark.formats.iceberg.metadata import (
     LoadedTable,
     read_metadata_file,
 )
+from airflow_watermark.model.commits import Kind
+from airflow_watermark.model.log import Bounds
 
 _ONE_SNAPSHOT_PER_COMMIT = ("flink.job-id", "spark.app.id", "kafka.connect.commit-id")
 #: Older metadata files opened to lengthen a short metadata log. As many as it holds by default.

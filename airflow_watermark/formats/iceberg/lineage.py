@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.stored.state import Anchor
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.iceberg.manifests import ManifestReader
 from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, IcebergSnapshot
+from airflow_watermark.model.commits import Anchor, Position
 
 #: Earlier snapshots whose manifests are compared with those of one that names no parent.
 _PARENTS_TRIED = 8

@@ -6,10 +6,6 @@ from functools import cache
 import pyarrow as pa
 from pyiceberg.table import Table
 
-from airflow_watermark.core.model.commits import UNLISTED, CommitKey, Entry, Kind, Retention
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.stored.state import Anchor
-from airflow_watermark.engine.ports import Bounds, Change, DataFile, Field, Log, StateStore
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.files import scan_file
 from airflow_watermark.formats.iceberg import fields as columns
@@ -22,6 +18,8 @@ from airflow_watermark.formats.iceberg.manifests import ADDED, DELETED, Manifest
 from airflow_watermark.formats.iceberg.metadata import IcebergSnapshot, LoadedTable
 from airflow_watermark.formats.iceberg.store import PropertyStore
 from airflow_watermark.formats.iceberg.unlisted import UnlistedCommit, find_unlisted
+from airflow_watermark.model.commits import UNLISTED, Anchor, CommitKey, Entry, Kind, Position, Retention
+from airflow_watermark.model.log import Bounds, Change, DataFile, Field, Log, StateStore
 
 
 class IcebergLog(Log):

@@ -18,8 +18,8 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.io import FileIO
 
 from airflow_watermark._decoders import json_decoder
-from airflow_watermark.core.model.evidence import Position
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.model.commits import Position
 
 _NEWEST_FORMAT = 3
 _NULL = msgspec.Raw(b"null")

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.engine.ports import Change
 from airflow_watermark.formats.iceberg.lineage import Lineage
 from airflow_watermark.formats.iceberg.manifests import ManifestReader
 from airflow_watermark.formats.iceberg.metadata import IcebergMetadata
+from airflow_watermark.model.log import Change
 
 FENCE_PREFIX = "watermark-fence-"
 _BOUNDARY = re.compile(r"watermark-\d{8}T\d{4}Z")

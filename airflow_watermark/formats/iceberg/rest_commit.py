@@ -12,13 +12,12 @@ from typing import Any
 
 from pyiceberg.exceptions import CommitFailedException
 
-from airflow_watermark.engine.homes import not_writable
-from airflow_watermark.engine.ports import Change, Conflict
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.iceberg import refs
 from airflow_watermark.formats.iceberg.clients.rest import TableAnswer, fetch_table, update_table
 from airflow_watermark.formats.iceberg.manifests import ManifestReader
 from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable
+from airflow_watermark.model.log import Change, Conflict, not_writable
 
 _Update = dict[str, Any]
 

@@ -5,11 +5,6 @@ from collections.abc import Mapping
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import CommitFailedException, CommitStateUnknownException
 
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.core.stored.settings import SETTINGS
-from airflow_watermark.core.stored.state import is_state_key
-from airflow_watermark.engine.homes import not_writable
-from airflow_watermark.engine.ports import Change, Conflict
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.iceberg.catalogs import load_table
 from airflow_watermark.formats.iceberg.faults import is_refused_write
@@ -17,6 +12,8 @@ from airflow_watermark.formats.iceberg.file_commit import commit_file
 from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable
 from airflow_watermark.formats.iceberg.rest_commit import commit_to_rest
 from airflow_watermark.formats.iceberg.writable import check_writable
+from airflow_watermark.model.log import Change, Conflict, is_our_key, not_writable
+from airflow_watermark.model.text import describe_error
 
 
 class PropertyStore:
@@ -55,7 +52,7 @@ class PropertyStore:
         named = {*change.properties, *change.drop_properties}
 
         def ours(properties: Mapping[str, str]) -> dict[str, str]:
-            return {k: v for k, v in properties.items() if k in named or k in SETTINGS or is_state_key(k)}
+            return {k: v for k, v in properties.items() if k in named or is_our_key(k)}
 
         if current.uuid != self._table.metadata.uuid:
             raise Conflict("the table was made again")

@@ -8,10 +8,9 @@ show that no older row was rewritten.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from airflow_watermark.core.model.commits import Kind
-from airflow_watermark.core.stored.state import Anchor
 from airflow_watermark.formats.iceberg.manifests import DELETED, Manifest, ManifestEntry, ManifestReader
 from airflow_watermark.formats.iceberg.metadata import IcebergSnapshot
+from airflow_watermark.model.commits import Anchor, Kind
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from urllib.parse import unquote, urlsplit
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.rest import Capability, RestCatalog
 
-from airflow_watermark.engine.homes import not_writable
 from airflow_watermark.formats.iceberg.catalogs import is_kind
 from airflow_watermark.formats.iceberg.metadata import LoadedTable
+from airflow_watermark.model.log import not_writable
 
 #: The table property, and the name that Java's writers give it in their own configuration.
 _HIVE_LOCK_KEYS = ("engine.hive.lock-enabled", "iceberg.engine.hive.lock-enabled")

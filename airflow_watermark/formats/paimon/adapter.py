@@ -8,10 +8,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.tables import PaimonTable
-from airflow_watermark.core.model.times import parse_zone
-from airflow_watermark.core.rules.clocks import is_believable
-from airflow_watermark.engine.ports import Catalog
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.paimon.filesystem import FileMetastore
 from airflow_watermark.formats.paimon.log import PaimonLog
@@ -21,6 +17,9 @@ from airflow_watermark.formats.paimon.table import Metastore
 from airflow_watermark.formats.paimon.timeline import RowClock
 from airflow_watermark.formats.storage.arrow import ArrowStorage
 from airflow_watermark.formats.storage.base import open_storage, table_faults
+from airflow_watermark.model.log import Catalog
+from airflow_watermark.model.tables import PaimonTable
+from airflow_watermark.model.times import is_believable, parse_zone
 
 
 class PaimonCatalog(Catalog):

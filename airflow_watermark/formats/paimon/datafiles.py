@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
-from airflow_watermark.engine.ports import Bounds, DataFile, Field, FieldType
 from airflow_watermark.formats.paimon.manifests import Record
 from airflow_watermark.formats.paimon.metadata import is_safe, malformed
 from airflow_watermark.formats.paimon.schema import (
@@ -16,6 +15,7 @@ from airflow_watermark.formats.paimon.schema import (
     can_read,
     read_value,
 )
+from airflow_watermark.model.log import Bounds, DataFile, Field, FieldType
 
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{}\[\]^]""")
 _POSTPONED = -2

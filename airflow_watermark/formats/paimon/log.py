@@ -9,10 +9,6 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from airflow_watermark._lazy import lazy
-from airflow_watermark.core.model.commits import CommitKey, Entry, Kind, Retention
-from airflow_watermark.core.model.evidence import Position
-from airflow_watermark.core.stored.state import Anchor
-from airflow_watermark.engine.ports import DataFile, Field
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
 from airflow_watermark.formats.identity import DirectoryLog, TableIds
 from airflow_watermark.formats.paimon import manifests
@@ -21,6 +17,8 @@ from airflow_watermark.formats.paimon.manifests import BacklogUnknownError, Reco
 from airflow_watermark.formats.paimon.metadata import Snapshot, malformed
 from airflow_watermark.formats.paimon.schema import PaimonSchema
 from airflow_watermark.formats.paimon.table import ReadCache, TableMetadata
+from airflow_watermark.model.commits import Anchor, CommitKey, Entry, Kind, Position, Retention
+from airflow_watermark.model.log import DataFile, Field
 
 if TYPE_CHECKING:
     import pyarrow as pa

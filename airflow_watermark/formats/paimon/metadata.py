@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_watermark.core.model.tables import PaimonTable, check_table_name
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.formats.paimon.schema import PaimonSchema, parse_columns
+from airflow_watermark.model.tables import PaimonTable, check_table_name
 
 #: Java's ``Long.MIN_VALUE`` and ``Long.MAX_VALUE``, as Flink uses them for watermarks.
 NO_WATERMARK = -(2**63)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from itertools import takewhile
 
-from airflow_watermark.core.model import times
-from airflow_watermark.core.model.times import DAY, HOUR, MINUTE, show_duration, show_time
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.formats.paimon.metadata import Snapshot
 from airflow_watermark.formats.paimon.schema import PaimonSchema
 from airflow_watermark.formats.paimon.timeline import NEAR, RowClock, Timeline
 from airflow_watermark.formats.storage.arrow import parse_span
+from airflow_watermark.model import times
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, show_duration, show_time
 
 #: How many tags, from the period's own on, are tried for one that holds all of the period.
 MAX_TAGS = 8

@@ -6,10 +6,6 @@ from dataclasses import replace
 from datetime import UTC
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model.status import State, Status, watermark_at
-from airflow_watermark.core.model.tables import PaimonTable
-from airflow_watermark.core.model.times import HOUR, MINUTE, parse_zone, show_duration, show_time
-from airflow_watermark.core.rules.clocks import guarded
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError, prefixed
 from airflow_watermark.formats.paimon.log import PaimonLog
 from airflow_watermark.formats.paimon.manifests import HidingRule
@@ -18,6 +14,9 @@ from airflow_watermark.formats.paimon.pins import first_snapshot, period_tag, ta
 from airflow_watermark.formats.paimon.schema import PaimonSchema
 from airflow_watermark.formats.paimon.table import MAX_WALK, Metastore, TableMetadata
 from airflow_watermark.formats.paimon.timeline import Finding, RowClock, Timeline
+from airflow_watermark.model.status import State, Status, guarded, watermark_at
+from airflow_watermark.model.tables import PaimonTable
+from airflow_watermark.model.times import HOUR, MINUTE, parse_zone, show_duration, show_time
 
 #: These only choose the reason that is given, never what is released.
 SILENT_AFTER = 30 * MINUTE

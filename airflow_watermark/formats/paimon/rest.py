@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 import requests
 
-from airflow_watermark.core.model.redaction import describe_error
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, UnavailableError
 from airflow_watermark.formats.identity import TableIds, name_from
 from airflow_watermark.formats.paimon import metadata
@@ -18,6 +17,7 @@ from airflow_watermark.formats.paimon.schema import PaimonSchema
 from airflow_watermark.formats.paimon.table import ReadCache, TableMetadata
 from airflow_watermark.formats.storage.arrow import CONNECT_TIMEOUT, READ_TIMEOUT, ArrowStorage
 from airflow_watermark.formats.storage.base import Storage, open_storage
+from airflow_watermark.model.text import describe_error
 from airflow_watermark.remote.http import LimitedSession, Server
 from airflow_watermark.remote.limits import Limits
 

@@ -8,14 +8,14 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_watermark.core.model.tables import is_location
-from airflow_watermark.engine.ports import Field, FieldType
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.files import Wanted, arrow_type, named_faults, scalar, scan_file
 from airflow_watermark.formats.paimon.datafiles import StoredFile, data_paths, recorded_bounds
 from airflow_watermark.formats.paimon.schema import PaimonColumn, PaimonSchema
 from airflow_watermark.formats.paimon.table import TableMetadata
 from airflow_watermark.formats.storage.base import Storage
+from airflow_watermark.model.log import Field, FieldType
+from airflow_watermark.model.tables import is_location
 
 _ROW_KIND = Wanted(None, [("_VALUE_KIND",)], pa.scalar(0, pa.int8()))
 #: Insert, and the row after an update.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from airflow_watermark.engine.ports import Field, FieldType
+from airflow_watermark.model.log import Field, FieldType
 
 Value = int | str | Decimal | None
 

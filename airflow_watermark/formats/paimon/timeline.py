@@ -10,14 +10,13 @@ from datetime import UTC, tzinfo
 from itertools import groupby, pairwise, takewhile
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.core.model import times
-from airflow_watermark.core.model.status import State
-from airflow_watermark.core.model.times import DAY, MINUTE, show_duration, show_time
-from airflow_watermark.core.rules.clocks import is_ahead
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.paimon.manifests import BacklogUnknownError, HiddenFiles, HidingRule
 from airflow_watermark.formats.paimon.metadata import END_OF_INPUT, Snapshot
 from airflow_watermark.formats.paimon.table import TableMetadata
+from airflow_watermark.model import times
+from airflow_watermark.model.status import State
+from airflow_watermark.model.times import DAY, MINUTE, is_ahead, show_duration, show_time
 
 #: How many of the newest snapshots every reader looks at for signs that the watermark is not to be trusted.
 NEAR = 10

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import IO, Any
 
-from airflow_watermark.core.model.times import parse_duration
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.storage.base import Options, Storage, describe_fault, split_url
+from airflow_watermark.model.times import parse_duration
 
 #: Seconds. A poll reads a few small files, so a slow answer is an outage.
 CONNECT_TIMEOUT = 5.0

@@ -8,8 +8,6 @@ from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from airflow_watermark.core.model.redaction import describe_error
-from airflow_watermark.core.model.tables import is_location
 from airflow_watermark.exceptions import (
     ConfigurationError,
     MalformedStateError,
@@ -17,6 +15,8 @@ from airflow_watermark.exceptions import (
     WatermarkError,
     prefixed,
 )
+from airflow_watermark.model.tables import is_location
+from airflow_watermark.model.text import describe_error
 
 T = TypeVar("T")
 Options = Mapping[str, str]

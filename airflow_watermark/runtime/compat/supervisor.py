@@ -13,6 +13,8 @@ from airflow_watermark.exceptions import UnavailableError
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_MOST_KEYS = 1000
+
 _loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("loop", default=None)
 
 
@@ -22,6 +24,10 @@ def _channel() -> Any:
 
 def is_supervised() -> bool:
     return _channel() is not None
+
+
+def has_variables() -> bool:
+    return True
 
 
 def get_variable(key: str) -> str | None:
@@ -43,6 +49,24 @@ def set_variable(key: str, value: str, description: str) -> None:
     answer = _ask(PutVariable(key=key, value=value, description=description))
     if isinstance(answer, Exception) or _error_of(answer):
         raise _unanswered(key, answer)
+
+
+def delete_variable(key: str) -> None:
+    from airflow.sdk.execution_time.comms import DeleteVariable
+
+    answer = _ask(DeleteVariable(key=key))
+    if isinstance(answer, Exception) or _error_of(answer) not in (None, "VARIABLE_NOT_FOUND"):
+        raise _unanswered(key, answer)
+
+
+def variable_keys(prefix: str) -> set[str] | None:
+    """None before Airflow 3.3, and for a triggerer or API server that does not know the request."""
+    from airflow.sdk.execution_time import comms
+
+    if not hasattr(comms, "GetVariableKeys") or hasattr(_channel(), "_async_writer"):
+        return None
+    keys = getattr(_ask(comms.GetVariableKeys(prefix=prefix, limit=_MOST_KEYS)), "keys", None)
+    return set(keys) if isinstance(keys, list) and len(keys) < _MOST_KEYS else None
 
 
 def may_have_connection(conn_id: str) -> bool:

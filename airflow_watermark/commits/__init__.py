@@ -1,0 +1,1 @@
+"""Reads a table's commits, and sums up their event times."""

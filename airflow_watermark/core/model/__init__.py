@@ -1,1 +1,0 @@
-"""Values: times, boundaries, evidence, statuses and results."""

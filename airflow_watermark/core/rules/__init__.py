@@ -1,1 +1,0 @@
-"""The rules that decide a watermark and a release, and their reasons."""

@@ -1,1 +1,0 @@
-"""Judges a sample of a table, to propose its settings."""

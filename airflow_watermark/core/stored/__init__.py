@@ -1,1 +1,0 @@
-"""The forms in which settings and state are stored."""

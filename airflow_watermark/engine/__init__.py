@@ -1,1 +1,0 @@
-"""Publishing, reading, resetting and reporting: each written once, against the ports in ``ports``."""

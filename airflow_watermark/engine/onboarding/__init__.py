@@ -1,1 +1,0 @@
-"""Samples a table, proposes its settings, and stores them."""

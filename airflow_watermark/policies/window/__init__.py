@@ -1,0 +1,1 @@
+"""The policies that decide from a window of the newest commits."""

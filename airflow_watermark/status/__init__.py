@@ -1,0 +1,1 @@
+"""The state of a table and of each partition, and why. It reads no data file."""

@@ -1,0 +1,163 @@
+"""A table's state, reason and remedy, from a reading and what is known of its publisher.
+
+Sensors, the commands and the page all call ``diagnose``, so they cannot disagree.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from airflow_watermark.model.results import PublishResult
+from airflow_watermark.model.status import State, Status, time_of, watermark_at, with_holds
+from airflow_watermark.model.times import MINUTE, show_time, to_datetime, to_millis
+from airflow_watermark.status.remedies import remedy_for
+from airflow_watermark.store.records import Record
+
+#: How late a publish, or a source's next rows, may be before that is called a fault.
+_GRACE = 15 * MINUTE
+#: What a publish that could not finish records.
+_FAILED = (State.ERROR, State.UNREACHABLE)
+#: A table's own metadata shows these, so no record or dry run knows better.
+_SEEN_IN_METADATA = (State.ROLLED_BACK, State.PAUSED, State.MISSING)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What Airflow knows of a table's publisher."""
+
+    record: Record | None = None
+    #: Why its Dag will not run again, if it will not: "paused" or "no longer defined".
+    stopped: str | None = None
+
+    def is_running(self, now: int) -> bool:
+        return self.record is not None and not self.stopped and not self.record.is_stale(now)
+
+    @property
+    def absence(self) -> str:
+        assert self.record is not None
+        dag = f"Dag {self.record.dag_id!r}" if self.record.dag_id else "its Dag"
+        text = f"the publisher is not running, and last ran at {_minute(self.record.at)}"
+        if self.stopped:
+            return f"{text}; {dag} is {self.stopped}"
+        return f"{text}; check {dag}" if self.record.dag_id else text
+
+
+class Diagnosis(NamedTuple):
+    status: Status
+    remedy: str
+
+
+def diagnose(
+    reading: Status, recorded: Recorded | None = None, preview: PublishResult | None = None
+) -> Diagnosis:
+    """The reading with the best reason that is known. Its watermark never changes.
+
+    ``recorded`` is None where Airflow cannot be asked. ``preview`` is what a publish would do now.
+    """
+    status, record = with_holds(reading, ()), recorded.record if recorded else None
+    if reading.publisher_key is None:
+        return Diagnosis(reading, remedy_for(reading))
+    if recorded and recorded.record and recorded.record.state is State.NOT_SET_UP:
+        recorded, record = replace(recorded, record=None), None
+    if recorded and reading.state not in (*_SEEN_IN_METADATA, State.PUBLISHER_NOT_RUNNING):
+        status = (_with_declaration if reading.policy == "declared" else _with_record)(status, recorded)
+    if preview and reading.state not in _SEEN_IN_METADATA and reading.policy != "declared":
+        status = _with_preview(status, preview, is_recorded=recorded is not None)
+    run, at = (preview, to_millis(status.checked_at)) if preview else (record, record.at if record else 0)
+    silent = run is not None and _is_silent(run, at)
+    status = with_holds(status, reading.holds)
+    return Diagnosis(status, remedy_for(status, has_sources=bool(run and run.sources), is_silent=silent))
+
+
+def as_reading(record: Record, publisher_key: str) -> Status:
+    """What the publisher saw, for one who has no later reading. Only for showing."""
+    return Status(
+        table=record.ref.table,
+        watermark=None
+        if record.watermark is None
+        else watermark_at(record.watermark, record.snapshot_id or 0),
+        state=record.state,
+        reason=record.reason,
+        checked_at=to_datetime(record.at),
+        publisher_key=publisher_key,
+    )
+
+
+def _with_record(status: Status, recorded: Recorded) -> Status:
+    record, published_at = recorded.record, status.published_at
+    overtaken = published_at is not None and (record is None or published_at > record.at)
+    if record is None or not recorded.is_running(to_millis(status.checked_at)):
+        if overtaken and not _is_overdue(status):
+            return status  # Something outside Airflow publishes it.
+        never = f"the publisher is not running: no Dag has recorded a run for this table ({status.reason})"
+        reason = recorded.absence if record else never
+        return replace(status, state=State.PUBLISHER_NOT_RUNNING, reason=reason)
+    changed = record.watermark != time_of(status) or record.state in _SEEN_IN_METADATA
+    if overtaken or (changed and record.state not in _FAILED):
+        return _unexplained(status)
+    # A publish that advances says "advancing", even if it has just used up a stalled source's last rows.
+    stalled = record.advanced and record.state is State.ADVANCING and _is_silent(record, record.at)
+    held = stalled and _is_next_boundary_due(status)
+    return replace(status, state=State.HELD if held else record.state, reason=record.reason)
+
+
+def _with_declaration(status: Status, recorded: Recorded) -> Status:
+    """A batch job's silence means nothing, but its failure does, and so does a Dag that will not run."""
+    record = recorded.record
+    if record is None or record.at < (status.published_at or 0):
+        return status
+    if recorded.stopped:
+        return replace(status, state=State.PUBLISHER_NOT_RUNNING, reason=recorded.absence)
+    return replace(status, state=record.state, reason=record.reason) if record.state in _FAILED else status
+
+
+def _with_preview(status: Status, preview: PublishResult, *, is_recorded: bool) -> Status:
+    if is_recorded and status.state in _FAILED:
+        return status
+    if is_recorded and status.state is State.PUBLISHER_NOT_RUNNING and preview.state is not State.ERROR:
+        return status
+    if preview.skipped:
+        return status if is_recorded else _unexplained(status)
+    if not preview.advanced:
+        return replace(status, state=preview.state, reason=preview.reason)
+    if is_recorded or not _is_overdue(status):
+        return status
+    assert preview.watermark is not None
+    since = (
+        f"the last was at {_minute(status.published_at)}" if status.published_at else "there has been none"
+    )
+    reason = f"a publish would advance it to {show_time(to_millis(preview.watermark.time))}, but {since}"
+    return replace(status, state=State.PUBLISHER_NOT_RUNNING, reason=reason)
+
+
+def _unexplained(status: Status) -> Status:
+    """Metadata alone calls the last advance "advancing", however long ago it was."""
+    if status.state in (State.ADVANCING, State.IDLE) and _is_overdue(status):
+        return replace(status, state=State.HELD, reason=f"{status.reason}, and not since")
+    return status
+
+
+def _is_overdue(status: Status) -> bool:
+    """Whether a publisher should have advanced it by now."""
+    if status.boundaries is None:
+        return False
+    return to_millis(status.checked_at) - (status.published_at or 0) > status.boundaries.granularity + _GRACE
+
+
+def _is_next_boundary_due(status: Status) -> bool:
+    time = time_of(status)
+    if time is None or status.boundaries is None:
+        return True
+    return to_millis(status.checked_at) >= status.boundaries.after(time)
+
+
+def _is_silent(run: Record | PublishResult, at: int) -> bool:
+    """Whether the source that the watermark waits for, or a table with none, had gone quiet."""
+    if run.sources:
+        last = next((source.last_seen for source in run.sources if not source.idle), None)
+    else:
+        last = max((commit.committed_at for commit in run.commits), default=None)
+    return run.stalled or (last is not None and at - last > _GRACE)
+
+
+def _minute(time: int) -> str:
+    return show_time(time - time % MINUTE)

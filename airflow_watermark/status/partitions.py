@@ -1,0 +1,170 @@
+"""A partition's state. Sensors, commands, the SQL views and the page all show what this says."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.holds import Cause, Hold, Range, merged, not_released
+from airflow_watermark.model.outlook import Forecast, forecast_for
+from airflow_watermark.model.releases import ESTIMATE, HAND, WRITER, ReleaseHistory, partition_basis
+from airflow_watermark.model.results import Partition, PartitionState
+from airflow_watermark.model.status import State, Status, time_of
+from airflow_watermark.model.times import EARLIEST, LATEST, parse_instant, show_time, to_datetime, to_millis
+from airflow_watermark.status.remedies import remedy_for_hold
+from airflow_watermark.store.contract import Ledger, Memory, Override, PartitionRecord
+from airflow_watermark.store.table_state import TableState
+
+MOST_PARTITIONS = 100_000
+
+
+class Readiness(NamedTuple):
+    state: PartitionState
+    #: What holds it, if a hold does.
+    hold: Hold | None = None
+    #: Whether it is ready only because someone released it.
+    by_hand: bool = False
+
+
+def partition_state(status: Status, span: Range, dag_id: str | None = None) -> Readiness:
+    """For ``dag_id``, or for a consumer that nobody has released anything for."""
+    if status.state is State.ROLLED_BACK:
+        return Readiness(PartitionState.HELD)
+    own = [each for each in status.by_hand if dag_id is not None and each.dag_id == dag_id]
+    holds = [hold for hold in status.holds if hold.range.overlaps(*span)]
+    for hold in not_released(holds, own):
+        if hold.range.overlaps(*span):
+            return Readiness(PartitionState.HELD, hold)
+    if (watermark := time_of(status) or EARLIEST) >= span.end:
+        return Readiness(PartitionState.READY, by_hand=bool(holds))
+    released = [each.range for each in status.by_hand if each.dag_id in (None, dag_id)]
+    if released and Range(max(span.start, watermark), span.end).is_within(released):
+        return Readiness(PartitionState.READY, by_hand=True)
+    return Readiness(PartitionState.OPEN)
+
+
+def overrides_of(state: TableState) -> list[Override]:
+    """The same rule, as stretches that SQL can look up. Any other partition goes by the watermark."""
+    if state.rollback:
+        return [Override(EARLIEST, LATEST, PartitionState.HELD)]
+    held = merged(hold.range for hold in state.holds_in_force)
+    ready = merged(each.range for each in state.by_hand if each.dag_id is None)
+    return [Override(*each, PartitionState.HELD) for each in held] + [
+        Override(*each, PartitionState.READY) for each in ready
+    ]
+
+
+def why_held(status: Status, hold: Hold) -> str:
+    return f"{status.table} holds this partition: {hold}. {remedy_for_hold(hold)}"
+
+
+def boundaries_of(status: Status) -> Boundaries:
+    return status.boundaries or Boundaries()
+
+
+def get_partitions(status: Status, ledger: Ledger | None, start: object, end: object) -> list[Partition]:
+    """Those that overlap ``[start, end)``. Without a ledger, they have no counts."""
+    boundaries = boundaries_of(status)
+    low, high = (
+        parse_instant(start, boundaries.zone, what="start"),
+        parse_instant(end, boundaries.zone, what="end"),
+    )
+    if low >= high:
+        raise ConfigurationError(
+            f"start, {show_time(low)}, is not before end, {show_time(high)}. Give the earlier time first."
+        )
+    if (high - low) // boundaries.granularity > MOST_PARTITIONS:
+        raise ConfigurationError(
+            f"{Range(low, high)} has over {MOST_PARTITIONS:,} partitions. Ask for fewer."
+        )
+    edges = [boundaries.floor(low), *boundaries.between(low, boundaries.ceil(high))]
+    memory, records = Memory(), dict[int, PartitionRecord]()
+    if ledger and status.publisher_key:
+        memory = ledger.memory(status.publisher_key)
+        records = {each.start: each for each in ledger.partitions(status.publisher_key, edges[0], high)}
+    spans = [Range(*pair) for pair in pairwise(edges)]
+    return describe(
+        status, spans, [records.get(span.start) for span in spans], is_counted=bool(memory.reading)
+    )
+
+
+def describe(
+    status: Status, spans: Sequence[Range], records: Sequence[PartitionRecord | None], *, is_counted: bool
+) -> list[Partition]:
+    history, found = _history(status), []
+    for span, stored in zip(spans, records, strict=True):
+        readiness, record = partition_state(status, span), stored or PartitionRecord(*span)
+        basis = None
+        if readiness.state is PartitionState.READY:
+            basis = record.basis or (HAND if readiness.by_hand else basis_of(status, span, history))
+        found.append(
+            Partition(
+                start=to_datetime(span.start),
+                end=to_datetime(span.end),
+                state=readiness.state,
+                basis=basis,
+                reason=_reason(status, span, readiness, record, history),
+                rows=record.rows if is_counted else None,
+                late_rows=record.late_rows if is_counted else None,
+                changed_rows=record.changed_rows if is_counted else None,
+                revision=record.revision,
+            )
+        )
+    return found
+
+
+def basis_of(status: Status, span: Range, history: ReleaseHistory) -> str:
+    """Of a partition that the watermark has passed, as far back as the table's own state tells."""
+    if status.policy == WRITER:
+        return WRITER
+    ended = [hold.basis for hold in history.holds if hold.basis and hold.range.overlaps(*span)]
+    release = history.release_of(span.end)
+    return ended[-1] if ended else partition_basis(release.basis) if release else ESTIMATE
+
+
+def _history(status: Status) -> ReleaseHistory:
+    """It only explains, so a fault in it hides no state."""
+    with suppress(MalformedStateError):
+        return status.history()
+    return ReleaseHistory()
+
+
+def _reason(
+    status: Status, span: Range, readiness: Readiness, record: PartitionRecord, history: ReleaseHistory
+) -> str:
+    if readiness.state is not PartitionState.READY:
+        return str(readiness.hold) if readiness.hold else status.reason
+    reason = (
+        f"released at {show_time(record.released_at // 1000 * 1000)}" if record.released_at else "released"
+    )
+    notes = [f"by hand: {each.reason}" for each in history.by_hand if each.range.overlaps(*span)]
+    if record.basis != HAND and not readiness.by_hand:
+        notes = [f"though {h.note}" for h in history.holds if h.basis and h.note and h.range.overlaps(*span)]
+    return f"{reason}, {notes[-1]}" if notes else reason
+
+
+def get_forecast(status: Status, target_time: datetime | str) -> Forecast:
+    """How complete the partition that ends then is, and when it should be released or was."""
+    boundaries = boundaries_of(status)
+    return forecast_of(status, parse_instant(target_time, boundaries.zone, what="target_time"))
+
+
+def forecast_of(status: Status, target: int, start: int | None = None) -> Forecast:
+    """A partition that is held has none, as no publish can tell when that ends."""
+    boundaries = boundaries_of(status)
+    end = boundaries.ceil(target)
+    state, hold, _ = partition_state(
+        status, Range(boundaries.floor(end - 1) if start is None else start, end)
+    )
+    if state is PartitionState.HELD and not (hold and hold.cause == Cause.HOLE):
+        return Forecast()
+    forecast = forecast_for(status.outlook, target, boundaries, to_millis(status.checked_at))
+    if state is not PartitionState.READY:
+        return forecast
+    # Older releases are forgotten, and then the oldest one left is a time by which it was ready.
+    release = _history(status).release_of(end)
+    released_at = release.published_at if release else status.published_at
+    return Forecast(forecast.completeness, None if released_at is None else to_datetime(released_at))

@@ -1,0 +1,175 @@
+"""A table's status, from its metadata and its home alone."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import pendulum
+
+from airflow_watermark.exceptions import TableNotFoundError, WatermarkError, WrongLedgerError, prefixed
+from airflow_watermark.model.log import Catalog, Log, OwnReader
+from airflow_watermark.model.outlook import OUTLOOK, decode_outlook
+from airflow_watermark.model.releases import Basis
+from airflow_watermark.model.status import PAUSED, State, Status, guarded, with_holds, without_table
+from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.times import show_time, to_millis
+from airflow_watermark.status.foreign import foreign_status
+from airflow_watermark.store.cache import CommitCache
+from airflow_watermark.store.holds import covering, read_declared, why_waiting
+from airflow_watermark.store.homes import find_home, identified
+from airflow_watermark.store.setting_values import parse_foreign
+from airflow_watermark.store.settings import EVENT_TIME_COLUMN
+from airflow_watermark.store.table import Table
+from airflow_watermark.store.table_state import TableState
+from airflow_watermark.store.tags import existing_tags
+
+_BASES: dict[str, str] = {
+    Basis.IDLE: "it rests on the idle timeout, and was published",
+    Basis.PROPAGATED: "propagated from its inputs",
+    Basis.RESET: "reset by hand",
+    Basis.DECLARED: "declared by its job",
+    Basis.COUNTS: "proved by counts",
+}
+
+
+class StatusReader:
+    """A ``Reader``. ``table`` is called for each read, so that new credentials take effect."""
+
+    def __init__(self, ref: TableRef, table: Callable[[], Table]) -> None:
+        self._name = ref.table
+        self._table = table
+        self._supplied = supplied_by(ref)
+        self._opened: tuple[Catalog, Callable[[], Log], OwnReader | None] | None = None
+        #: The writer's own reader, if the last status came from it.
+        self._delegate: OwnReader | None = None
+        self._last: tuple[Log, object, Status] | None = None
+
+    def read(self) -> Status:
+        table = self._table()
+        if self._opened is None or self._opened[0] is not table.catalog:
+            self._opened = table.catalog, table.catalog.watch(table.ref), table.catalog.own_reader(table.ref)
+        _, poll, own_reader = self._opened
+        self._delegate = None
+        try:
+            with table.faults():
+                log = poll()
+                found = self._read(table, log, poll, has_own=own_reader is not None)
+                if own_reader and isinstance(found, Status):
+                    own_reader.check_unneeded()
+        except TableNotFoundError:
+            reason = table.catalog.why_missing(table.ref)
+            return Status(table=self._name, watermark=None, state=State.MISSING, reason=reason)
+        except WrongLedgerError as error:
+            reason = without_table(self._name, error).rstrip(".")
+            return Status(
+                table=self._name, watermark=None, state=State.HELD, reason=reason, lacks_ledger=True
+            )
+        if isinstance(found, Status):
+            return found
+        assert own_reader is not None
+        self._delegate, status = own_reader, own_reader.read(log)
+        return _with_holds(status, found) if found else status
+
+    def pin(self, status: Status, target: int) -> Status:
+        if self._opened is None:
+            self.read()
+        return self._delegate.pin(status, target) if self._delegate else status
+
+    def _read(
+        self, table: Table, log: Log, poll: Callable[[], Log], *, has_own: bool
+    ) -> Status | TableState | None:
+        """For a table that is not set up, and whose writer keeps a watermark: only its state, if any."""
+        try:
+            home = find_home(table, log, self._supplied, reading=True)
+        except WatermarkError as error:
+            # The writer's watermark may be ahead of ours, so it serves only where we are known to have none.
+            if has_own and error.unplaced:
+                return None
+            raise
+        now, stored = pendulum.now("UTC"), (home.kind, home.store.properties, str(home.ledger_fault))
+        last, self._last = self._last, None
+        if last and last[0] is log and last[1] == stored and not _has_expired(last[2], to_millis(now)):
+            status = last[2]
+        else:
+            state = TableState(table, log, home, reading=True)
+            if state.may_be_torn and (later := identified(table, poll())).identity == log.identity:
+                state = TableState(table, log := later, home, reading=True)
+            state = state.supplying(self._supplied)
+            if has_own and not state.settings.is_set_up:
+                return state
+            status = status_of(state, to_millis(now))
+        self._last = log, stored, status
+        if status.policy == "auto" and status.state is not State.ROLLED_BACK:
+            document = CommitCache(table.ledger, log, home.ledger_fault).document(OUTLOOK)
+            status = replace(status, outlook=decode_outlook(document))
+        # Guarded again, as the clock may have been set back since the metadata was read.
+        return guarded(replace(status, checked_at=now), to_millis(now))
+
+
+def supplied_by(ref: TableRef) -> Mapping[str, str]:
+    """The settings that a table's description overrides, as properties."""
+    if not (read_from := getattr(ref, "read_from", None)):
+        return {}
+    try:
+        parse_foreign(read_from)
+    except WatermarkError as error:
+        raise prefixed(ref.table, error) from None
+    return {"watermark.read-from": read_from}
+
+
+def status_of(state: TableState, now: int) -> Status:
+    foreign, head = state.settings.read_from, state.log.head
+    status = foreign_status(state, foreign, now) if foreign else _published_status(state, now)
+    return _with_holds(guarded(replace(status, latest_snapshot_id=head.id if head else None), now), state)
+
+
+def _with_holds(status: Status, state: TableState) -> Status:
+    # A release by hand says that rows are there, which is no longer known once the table is not trusted.
+    is_trusted = state.log.head is not None and (
+        status.watermark is not None or status.state is State.WARMING_UP
+    )
+    by_hand = tuple(state.by_hand) if is_trusted else ()
+    return replace(with_holds(status, state.holds_in_force), by_hand=by_hand, history=state.history)
+
+
+def _published_status(state: TableState, now: int) -> Status:
+    settings = state.settings
+    state.check_not_future(now)
+    published = state.published
+    unreadable = published and state.log.why_unreadable()
+    if state.rollback:
+        word, reason = State.ROLLED_BACK, state.rollback
+    elif unreadable:
+        word, reason = State.HELD, unreadable
+    elif settings.paused:
+        word, reason = State.PAUSED, PAUSED
+    elif published:
+        word = State.IDLE if published.basis is Basis.IDLE else State.ADVANCING
+        when = f" at {show_time(published.published_at // 1000 * 1000)}" if published.published_at else ""
+        reason = _BASES.get(published.basis, "published") + when
+    else:
+        word, reason = State.WARMING_UP, "none has been published yet"
+        if not settings.is_set_up:
+            reason += f", and {EVENT_TIME_COLUMN} is not set"
+        if state.home.ledger_fault:
+            reason += f"; {state.home.ledger_fault}"
+    if settings.policy == "declared" and word is State.WARMING_UP:
+        reason = "its job has yet to declare a whole partition"
+    elif settings.policy == "declared" and word is State.ADVANCING:
+        intervals = covering(read_declared(state.properties).intervals, state.current)
+        word, reason = (State.HELD, why) if (why := why_waiting(intervals, state.current)) else (word, reason)
+    return Status(
+        table=state.name,
+        watermark=None if unreadable else state.watermark,
+        state=word,
+        reason=reason,
+        boundaries=settings.boundaries,
+        valid_from=settings.valid_from,
+        tags=existing_tags(state),
+        publisher_key=state.log.identity,
+        policy=settings.policy,
+        published_at=published.published_at if published else None,
+    )
+
+
+def _has_expired(status: Status, now: int) -> bool:
+    return status.expires_at is not None and now >= status.expires_at

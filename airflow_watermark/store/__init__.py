@@ -1,0 +1,1 @@
+"""Settings and state, as they are stored in a table's properties or in the ledger."""

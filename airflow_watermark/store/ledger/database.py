@@ -1,0 +1,225 @@
+"""Connects to a ledger, checks its schema, and words its faults."""
+
+import re
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from sqlalchemy import column, create_engine, inspect, select, table
+from sqlalchemy.engine import URL, Connection, Engine, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, ProgrammingError, SQLAlchemyError
+from sqlalchemy.pool import NullPool
+
+from airflow_watermark.exceptions import (
+    ConfigurationError,
+    MalformedStateError,
+    UnavailableError,
+    WrongLedgerError,
+)
+from airflow_watermark.model.text import describe_error, quote
+from airflow_watermark.remote.limits import Limits
+from airflow_watermark.remote.sql import limit_engine
+from airflow_watermark.store.contract import Bound
+from airflow_watermark.store.ledger.schema import REVISION, VERSION_TABLE, ledger
+
+_LIMITS = Limits(connect=5, read=30)
+#: Seconds for which a ledger that took long to fail is not asked again. Each table would wait as long.
+_SLOW, _PAUSE = 2.0, 15.0
+#: Seconds to wait for a locked file. Our own transactions take milliseconds.
+_BUSY = 10.0
+#: Any number that no other user of the database locks.
+_MIGRATION_LOCK = 0x77617465726D6B
+_NO_PRIVILEGE = "42501"
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+#: The rest of such a password would be taken for the host, and shown.
+_AT_IN_PASSWORD = re.compile(r"[^:]+://[^:/]*:[^@]*@(?![^@]*[?&]\w+=)[^@]*@")
+
+REVISION_IN_FORCE = select(table(VERSION_TABLE, column("version_num")))
+_IDENTIFY = select(REVISION_IN_FORCE.scalar_subquery(), select(ledger.c.id).scalar_subquery())
+
+# Alembic keeps its context in globals.
+_migrating = threading.Lock()
+
+
+class Database:
+    """With ``bound``, any other ledger at this address is an error, and none is made there."""
+
+    def __init__(self, where: str | Path, bound: Bound | None = None) -> None:
+        self._bound, self._is_old = bound, False
+        self._url = URL.create("sqlite", database=str(where)) if isinstance(where, Path) else _parse(where)
+        self._file = Path(self._url.database or "").absolute() if self._url.drivername == "sqlite" else None
+        self.name = str(self._file or self._url.set(query={}).render_as_string(hide_password=True))
+        self._engine = self._sqlite(self._file) if self._file else _postgres(self._url)
+        self._fault, self._paused_until = "", 0.0
+
+    @contextmanager
+    def connected(self) -> Iterator[Connection | None]:
+        """Without a look at the schema. None while there is no file."""
+        with self.faults():
+            if self._file and not self._file.exists():
+                yield None
+                return
+            with self._engine.connect() as connection:
+                yield connection
+
+    @contextmanager
+    def reading(self, *, newest: bool = False) -> Iterator[Connection | None]:
+        """None until a publisher has made the ledger. Most queries work on an older schema too."""
+        with self.connected() as connection:
+            revision, ledger_id = _identify(connection) if connection is not None else (None, None)
+            self.check(revision, ledger_id)
+            if newest and self._is_old:
+                raise UnavailableError(
+                    f"the ledger {self.name} has the older schema {revision}, "
+                    "which the next publish upgrades."
+                )
+            yield connection if revision else None
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One transaction, in a ledger that is made or migrated first if need be."""
+        with self.faults():
+            if self._file and not self._file.exists():
+                self.check(None, None)
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                sqlite3.connect(self._file).close()
+            with self._engine.connect() as connection:
+                revision, ledger_id = _identify(connection)
+                self.check(revision, ledger_id)
+                if revision != REVISION:
+                    self._migrate(connection)
+                yield connection
+                connection.commit()
+
+    def upgrade(self) -> None:
+        if self._is_old:
+            with self.writing():
+                self._is_old = False
+
+    def check(self, revision: str | None, ledger_id: str | None) -> None:
+        self._is_old = revision not in (None, REVISION)
+        if self._is_old:
+            from airflow_watermark.store.ledger import migrations
+
+            if revision not in migrations.revisions():
+                raise MalformedStateError(
+                    f"the ledger {self.name} has the schema {quote(revision)}, and this release knows up to "
+                    f"{REVISION!r}. Upgrade airflow-provider-watermark; nothing was changed."
+                )
+        if self._bound and ledger_id != self._bound.id:
+            found = f"is another one ({ledger_id[:8]})" if ledger_id else "is empty or missing"
+            raise WrongLedgerError(
+                f"this Airflow's ledger is {self._bound.id[:8]}, first used at {self._bound.name}, but this "
+                f"machine's, {self.name}, {found}. Give every machine the same ledger, through the "
+                "connection watermark_ledger, or restore it from a backup. If it is lost for good, run "
+                "airflow-watermark ledger adopt."
+            )
+
+    def _migrate(self, connection: Connection) -> None:
+        from airflow_watermark.store.ledger import migrations
+
+        connection.rollback()
+        with _migrating:
+            # One process at a time, and all or nothing.
+            lock = "BEGIN IMMEDIATE" if self._file else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+            connection.exec_driver_sql(lock)
+            migrations.upgrade(connection)
+            connection.commit()
+
+    @contextmanager
+    def faults(self) -> Iterator[None]:
+        if (began := time.monotonic()) < self._paused_until:
+            raise UnavailableError(self._fault)
+        try:
+            yield
+        except (SQLAlchemyError, sqlite3.Error, OSError) as error:
+            cause = getattr(error, "orig", None) or error  # SQLAlchemy's own text quotes the statement.
+            detail = describe_error(cause, {"password": self._url.password, **self._url.query})
+            code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+            if code in _DAMAGED:
+                raise MalformedStateError(
+                    f"the ledger {self.name} is corrupt ({detail}). Restore it from a backup; nothing was "
+                    "overwritten."
+                ) from None
+            if code == sqlite3.SQLITE_READONLY or _is_refusal(cause):
+                raise ConfigurationError(
+                    f"the ledger {self.name} refuses this user ({detail}). Grant the right that it names, or "
+                    "correct the connection."
+                ) from None
+            self._fault = f"the ledger {self.name} is unavailable ({detail})."
+            if time.monotonic() - began > _SLOW:
+                self._paused_until = time.monotonic() + _PAUSE
+            raise UnavailableError(self._fault) from None
+
+    @staticmethod
+    def _sqlite(file: Path) -> Engine:
+        def connect() -> sqlite3.Connection:
+            # Never made by a reader. Not read-only, as a reader may have to undo a killed writer's work.
+            return sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=_BUSY)
+
+        # No pool, so that a file that was restored or replaced is noticed.
+        return create_engine("sqlite://", creator=connect, poolclass=NullPool, future=True)
+
+
+def _postgres(url: URL) -> Engine:
+    try:
+        engine = create_engine(url, pool_pre_ping=True, pool_size=2, max_overflow=30, future=True)
+    except (ImportError, ArgumentError):
+        raise ConfigurationError(
+            f"the ledger's driver, {url.drivername}, is not installed. "
+            "Run: pip install 'airflow-provider-watermark[postgres]'"
+        ) from None
+    limit_engine(engine, _LIMITS)
+    return engine
+
+
+def _parse(text: str) -> URL:
+    fix = "Write it as sqlite:////path/to/file.db or postgresql://user:password@host/database."
+    try:
+        url = make_url(text.strip())
+    except (ArgumentError, ValueError):
+        raise ConfigurationError(
+            f"the ledger's address is not a URL. {fix}"
+        ) from None  # It may hold a secret.
+    backend, _, driver = url.drivername.partition("+")
+    if backend == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url.set(drivername="sqlite")
+    if backend in ("postgres", "postgresql"):
+        if _AT_IN_PASSWORD.match(text.strip()):
+            raise ConfigurationError("the ledger's address has an @ in its password. Write that as %40.")
+        default = "psycopg" if find_spec("psycopg") and not find_spec("psycopg2") else "psycopg2"
+        return url.set(drivername=f"postgresql+{driver or default}")
+    raise ConfigurationError(f"the ledger must be a SQLite file or PostgreSQL, not {quote(backend)}. {fix}")
+
+
+def _is_refusal(cause: BaseException) -> bool:
+    """A failure to connect has no code, only the server's words."""
+    code = getattr(cause, "pgcode", None) or getattr(cause, "sqlstate", None)
+    return (
+        code == _NO_PRIVILEGE
+        or re.search("authentication failed|permission denied for", str(cause)) is not None
+    )
+
+
+def may_lack_schema(error: DBAPIError) -> bool:
+    """A lock or a time limit is not worth a second query, which would wait as long again."""
+    code = getattr(error.orig, "sqlite_errorcode", None)
+    return isinstance(error, ProgrammingError) if code is None else bool(code == sqlite3.SQLITE_ERROR)
+
+
+def _identify(connection: Connection) -> tuple[str | None, str | None]:
+    """The schema's revision and the ledger's id."""
+    try:
+        row = connection.execute(_IDENTIFY).one()
+    except DBAPIError as error:
+        connection.rollback()
+        if not may_lack_schema(error):
+            raise
+        if not inspect(connection).has_table(VERSION_TABLE):
+            return None, None
+        row = connection.execute(_IDENTIFY).one()  # Another process may have made it meanwhile.
+    return row[0], row[1]

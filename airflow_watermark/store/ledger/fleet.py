@@ -1,0 +1,59 @@
+"""Questions about every table at once, each in a fixed number of queries."""
+
+from sqlalchemy import bindparam, exists, func, or_, select
+
+from airflow_watermark.store.contract import PartitionRecord
+from airflow_watermark.store.ledger.database import Database
+from airflow_watermark.store.ledger.homes import SqlHome
+from airflow_watermark.store.ledger.schema import documents, homes, overrides, partitions, tables
+
+_each, _held = partitions.c, overrides.c
+_OVERLAPS = (_held.start_ms < _each.end_ms) & (_each.start_ms < _held.end_ms)
+_ALIKE = (tables.c.identity, _each.goal, _each.exact, _each.gap)
+_SUMMED = (_each.appended_rows, _each.late_rows, _each.changed_rows, _each.maybe_late_rows)
+_FOLDED = (
+    select(*_ALIKE, func.max(_each.start_ms), func.max(_each.end_ms), *map(func.sum, _SUMMED))
+    .where(_each.table_id == tables.c.id, _each.start_ms >= bindparam("since"))
+    .where(or_(_each.released_at.is_not(None), _each.end_ms <= tables.c.watermark))
+    .where(~exists().where(_held.table_id == tables.c.id, _held.state == "held", _OVERLAPS))
+    .group_by(*_ALIKE)
+)
+
+
+def load_folded(database: Database, since: int) -> dict[str, list[PartitionRecord]]:
+    """By identity, the released partitions that begin at ``since`` or later, added up into a few records.
+
+    ``score`` finds the same shares and verdict in these as in the partitions themselves, but no waits.
+    """
+    with database.reading(newest=True) as connection:
+        rows = [] if connection is None else connection.execute(_FOLDED, {"since": since}).all()
+    found: dict[str, list[PartitionRecord]] = {}
+    for identity, goal, exact, gap, start, end, *sums in rows:
+        appended, late, changed, maybe_late = map(int, sums)
+        record = PartitionRecord(start, end, appended, late, changed, maybe_late, exact, gap, goal=goal)
+        found.setdefault(identity, []).append(record)
+    return found
+
+
+def load_documents(database: Database, name: str) -> dict[str, bytes]:
+    query = select(tables.c.identity, documents.c.content).where(
+        documents.c.table_id == tables.c.id, documents.c.name == name
+    )
+    with database.reading() as connection:
+        rows = [] if connection is None else connection.execute(query).all()
+    return {identity: bytes(content) for identity, content in rows}
+
+
+class Homes:
+    """Every table's home, as it was when this was made."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        with database.reading() as connection:
+            rows = [] if connection is None else connection.execute(select(homes)).all()
+        self._rows = {row.identity: row for row in rows}
+
+    def __getitem__(self, identity: str) -> SqlHome:
+        if (row := self._rows.get(identity)) is None:
+            return SqlHome(self._database, identity)
+        return SqlHome(self._database, identity, row.version, row.token, row.properties)

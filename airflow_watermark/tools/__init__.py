@@ -1,0 +1,1 @@
+"""Onboarding, and replays of a table's history."""

@@ -1,0 +1,1 @@
+"""Replays a table's history."""

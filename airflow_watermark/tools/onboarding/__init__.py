@@ -1,0 +1,1 @@
+"""Proposes settings from a sample of a table's rows."""

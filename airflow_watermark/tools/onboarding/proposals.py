@@ -1,0 +1,217 @@
+"""Proposes the settings of a table that has none, and stores them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from itertools import islice
+from statistics import median_low
+from typing import NamedTuple
+
+import pyarrow.compute as pc
+
+from airflow_watermark.commits.columns import TimeColumn
+from airflow_watermark.commits.tally import source_name
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.model.commits import Kind
+from airflow_watermark.model.log import FieldType, Log
+from airflow_watermark.model.times import DAY, PLACEHOLDER_BEFORE, iso, show_time
+from airflow_watermark.publish.configure import configure
+from airflow_watermark.store.homes import LEDGER, STORE, TABLE
+from airflow_watermark.store.settings import SETTINGS, as_properties, names_event_time_column, parse_settings
+from airflow_watermark.store.state import is_state_key
+from airflow_watermark.store.table import Table
+from airflow_watermark.store.table_state import TableState, load_table_state
+from airflow_watermark.tools.onboarding.candidates import Candidate
+from airflow_watermark.tools.onboarding.event_time import Choice, choose_event_time
+from airflow_watermark.tools.onboarding.names import names_event_time
+from airflow_watermark.tools.onboarding.readings import FORMAT, UNIT, ZONE, Readings, find_readings
+from airflow_watermark.tools.onboarding.sample import Sample, take_sample
+from airflow_watermark.tools.onboarding.sources import MOST_SOURCES, choose_source
+
+_FEWEST_COMMITS = 3
+#: Files whose bounds are looked at to find where the data begins.
+_MOST_FILES = 2000
+_WHY = {UNIT: "only in this unit are its values near the commits", FORMAT: "every sampled value fits it"}
+_ONLY_NAMED = "is named like an event time, but was not read as times that follow the commits"
+
+
+class Outcome(StrEnum):
+    PROPOSED = "proposed"
+    SET_UP = "set up"
+    ALREADY = "already set up"
+    UNSURE = "unsure"
+    BATCH = "batch"
+    FAILED = "failed"
+
+
+class Proposed(NamedTuple):
+    value: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Proposal:
+    table: str
+    outcome: Outcome
+    reason: str = ""
+    #: By the setting's name, without its prefix.
+    settings: Mapping[str, Proposed] = field(default_factory=dict)
+    #: For a table that is left alone: each column that holds times, and how it behaves.
+    candidates: Mapping[str, str] = field(default_factory=dict)
+    identity: str = ""
+
+    @property
+    def values(self) -> dict[str, str]:
+        return {key: proposed.value for key, proposed in self.settings.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes:
+    completeness: str
+    store: str | None = None
+    #: Tried for times that have no zone.
+    zone: str | None = None
+
+
+def propose(table: Table, wishes: Wishes) -> Proposal:
+    """It writes nothing."""
+    with table.faults():
+        state = load_table_state(table)
+        if reason := _why_set_up(state) or _writers_watermark(state):
+            return Proposal(table.name, Outcome.ALREADY, reason)
+        proposal = _from_sample(state, take_sample(state.log), wishes)
+    if proposal.outcome is Outcome.PROPOSED:
+        configure(table, proposal.values, dry_run=True)
+    return proposal
+
+
+def set_up(table: Table, proposal: Proposal, wishes: Wishes) -> Proposal:
+    def check(state: TableState) -> None:
+        # The question may have stood open for long. An attempt whose answer was lost is no change.
+        ours = as_properties(proposal.values).items() <= state.properties.items()
+        moved = _names_ledger(state) and proposal.values["store"] != LEDGER
+        if state.log.identity != proposal.identity or moved or (_why_set_up(state) and not ours):
+            raise ConfigurationError("It has changed since it was looked at. Run the command again.")
+
+    try:
+        configure(table, proposal.values, check=check)
+    except ConfigurationError:
+        if wishes.store or proposal.values["store"] == LEDGER:
+            raise
+        # If the same checks pass without the write, then it was the write that was refused.
+        configure(table, proposal.values, check=check, dry_run=True)
+        refused = Proposed(LEDGER, "the write to the table was refused")
+        return set_up(table, replace(proposal, settings={**proposal.settings, "store": refused}), wishes)
+    return replace(proposal, outcome=Outcome.SET_UP)
+
+
+def _why_set_up(state: TableState) -> str:
+    keys = sorted(key for key in state.properties.keys() - {STORE} if key in SETTINGS or is_state_key(key))
+    if keys or names_event_time_column(state.properties):
+        return f"it has {keys[0] if keys else 'a misspelt watermark.event-time-column'}"
+    return ""
+
+
+def _names_ledger(state: TableState) -> bool:
+    return state.properties.get(STORE, "").strip().lower() == LEDGER
+
+
+def _writers_watermark(state: TableState) -> str:
+    reader = state.table.catalog.own_reader(state.table.ref)
+    try:
+        return "its writer keeps a watermark" if reader and reader.read(state.log).watermark else ""
+    except UnavailableError:
+        raise
+    except WatermarkError:  # As when its writer sets none.
+        return ""
+
+
+def _from_sample(state: TableState, sample: Sample, wishes: Wishes) -> Proposal:
+    rewrites = sample.kinds.count(Kind.REWRITE)
+    if 2 * rewrites >= len(sample.kinds) > 0:
+        reason = (
+            f"{rewrites} of {len(sample.kinds)} recent commits overwrite rows, so they cannot show progress; "
+            "set mode=declared, and end its job with DeclareWatermarkOperator"
+        )
+        return Proposal(state.name, Outcome.BATCH, reason)
+    readings = find_readings(sample, wishes.zone) if sample.commits else Readings()
+    named = [each.name for each in state.log.fields() if names_event_time(each.name)]
+    if len(sample.commits) < _FEWEST_COMMITS:
+        choice = Choice(
+            None, f"it shows {len(sample.commits)} of the {_FEWEST_COMMITS} commits with rows needed"
+        )
+    else:
+        choice = choose_event_time(readings.candidates, readings.unreadable, named)
+    if (event := choice.event) is None:
+        ranked = sorted(readings.candidates, key=lambda candidate: candidate.course.value)
+        candidates = {each.name: each.describe() for each in ranked} | readings.unreadable
+        listed = {column for name in candidates for column in (name, *name.split(","))}
+        candidates |= {name: _ONLY_NAMED for name in named if sample.commits and name not in listed}
+        return Proposal(state.name, Outcome.UNSURE, choice.reason, candidates=candidates)
+
+    settings = {"event-time-column": Proposed(event.name, choice.reason)} | _reading(event)
+    for arrival in choice.arrivals:
+        # Both columns are read with one unit and one zone.
+        if FORMAT not in arrival.reading and all(
+            event.reading.get(k, v) == v for k, v in arrival.reading.items()
+        ):
+            reason = "it comes after the event time, and each commit has only fresh values"
+            settings = (
+                settings
+                | {"arrival-column": Proposed(arrival.name, reason)}
+                | _reading(arrival)
+                | _reading(event)
+            )
+            break
+    if event.period == DAY:
+        settings["granularity"] = Proposed("1d", "a date says nothing of hours")
+        if ZONE in settings and settings[ZONE].value != "UTC":
+            settings["timezone"] = Proposed(settings[ZONE].value, "partitions are that zone's days")
+    time = readings.columns[event]
+    if source := choose_source(event, dict(_few_valued(sample, time))):
+        settings["source-column"] = Proposed(*source)
+    if begins := _beginning(state.log, sample, event, time):
+        boundaries = parse_settings(as_properties({k: each.value for k, each in settings.items()})).boundaries
+        reason = f"its rows begin at about {show_time(begins - begins % 60_000)}"
+        settings["valid-from"] = Proposed(iso(boundaries.after(begins)), reason)
+    settings["completeness"] = Proposed(wishes.completeness, "your goal")
+    settings["store"] = _home(state, wishes)
+    return Proposal(state.name, Outcome.PROPOSED, choice.reason, settings, identity=state.log.identity)
+
+
+def _reading(candidate: Candidate) -> dict[str, Proposed]:
+    why = {**_WHY, ZONE: f"{candidate.name} gives no zone, and fits the commits in this one"}
+    return {key: Proposed(value, why[key]) for key, value in candidate.reading.items()}
+
+
+def _few_valued(sample: Sample, time: TimeColumn) -> Iterator[tuple[str, list[list[str]]]]:
+    for column, arrays in sample.columns.items():
+        usable = column.type in (FieldType.TEXT, FieldType.INTEGER) and column not in time.fields
+        if usable and all(len(pc.unique(values)) <= MOST_SOURCES for values in arrays):
+            yield column.name, [list(map(source_name, values.to_pylist())) for values in arrays]
+
+
+def _beginning(log: Log, sample: Sample, event: Candidate, time: TimeColumn) -> int | None:
+    """A time within the first partition, which the stream is likely to have joined midway."""
+    retention, first = log.retention(), [each for each in event.times[0] if each is not None]
+    is_first = retention and retention.began_empty and retention.oldest.key == sample.entries[0].key
+    if is_first and first and max(first) - median_low(first) < DAY:  # Or it is a load of older rows.
+        return median_low(first)
+    files = list(islice(log.live_files(time.fields), _MOST_FILES))
+    lows = [time.bounds_in(file).low for file in files]
+    known = [low for low in lows if isinstance(low, int) and low >= PLACEHOLDER_BEFORE]
+    return min(known) if known and len(known) == len(files) < _MOST_FILES else None
+
+
+def _home(state: TableState, wishes: Wishes) -> Proposed:
+    if _names_ledger(state):
+        return Proposed(LEDGER, f"it has {STORE}={LEDGER}")
+    if wishes.store:
+        return Proposed(wishes.store, "your choice")
+    if (own := state.log.own_store()) is None:
+        return Proposed(LEDGER, "nothing is ever written to a table of this format")
+    try:
+        own.check_writable()
+    except ConfigurationError as error:
+        return Proposed(LEDGER, str(error))
+    return Proposed(TABLE, "its catalog allows it; if the write is refused, the ledger is used")
