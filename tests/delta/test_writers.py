@@ -196,6 +196,18 @@ def test_a_restore_to_a_timestamp(delta, version, kept):
     assert (releases(delta, "10:00"), publish(delta).state != "rolled back") == (kept, kept)
 
 
+@pytest.mark.parametrize(("again", "kept"), [(1, True), (0, False)])
+def test_a_second_restore_to_the_version_that_a_watermark_was_reset_on(delta, again, kept):
+    for time in ("08:10", "09:10", "10:10"):
+        delta.append(time)
+    publish(delta)
+    delta.open().restore(1)
+    DeltaWatermarkHook().reset_watermark(delta.path, at("09:00"))
+    delta.append("09:20")
+    delta.open().restore(again)
+    assert releases(delta, "09:00") is kept
+
+
 @pytest.mark.parametrize("undone", [False, True])
 def test_a_restore_that_was_cleaned_up_before_any_publisher_saw_it(delta, undone):
     for time in ("08:10", "10:10", "10:20"):

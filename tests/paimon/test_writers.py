@@ -148,6 +148,14 @@ class TestRollbacks:
         paimon.expire()
         assert publish().advanced is kept
 
+    @pytest.mark.parametrize(("again", "kept"), [(2, True), (1, False)])
+    def test_a_second_one_to_the_snapshot_that_the_watermark_was_reset_on(self, table, again, kept):
+        table.roll_back_as_latest(2)
+        PaimonWatermarkHook().reset_watermark(ORDERS, at("09:00"))
+        table.append("10:30")
+        table.roll_back_as_latest(again)
+        assert releases("09:00") is kept
+
     @pytest.mark.parametrize("merged", [False, True])
     @pytest.mark.parametrize("change", ["rollback", "as latest", "compaction", "overwrite", "nothing"])
     def test_one_that_expired_before_any_publisher_saw_it(self, paimon, table, change, merged):

@@ -60,8 +60,11 @@ class Delta:
 
     @contextmanager
     def dated(self, committed):
-        """Gives the block's commit that time, or Python's. The writer's clock cannot be set."""
+        """Gives the block's commit, if any, that time or Python's. The writer's clock cannot be set."""
+        before = set(self.log.glob("*.json"))
         yield
+        if self.file(self.version) in before:
+            return
         with self.edit(self.version) as actions:
             actions[0]["commitInfo"]["timestamp"] = int(
                 (at(committed).timestamp() if committed else time.time()) * 1000

@@ -63,10 +63,14 @@ class DeltaLog(DirectoryLog):
         if snapshot_id > self.head.id or (anchor and anchor.table_uuid != self.identity):
             return False
         builds_on = self._builds_on(snapshot_id)
-        if builds_on and anchor and (commit := self._retained(snapshot_id)):
-            # A log that was cut short, or put back from a copy, gives its versions out again.
-            return commit.entry.position == anchor.position
-        return builds_on
+        if builds_on is None or (builds_on and not anchor) or not (commit := self._retained(snapshot_id)):
+            return builds_on
+        # A log that was cut short, or put back from a copy, gives its versions out again.
+        if anchor and commit.entry.position != anchor.position:
+            return False
+        # A restore has the rows of its target, which a later one may have gone back to.
+        target = commit.entry.parent
+        return builds_on or (target is not None and target < snapshot_id - 1 and self._builds_on(target))
 
     def once_had(self, anchor: Anchor) -> bool | None:
         if anchor.snapshot_id > self.head.id:

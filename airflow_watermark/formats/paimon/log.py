@@ -81,7 +81,11 @@ class PaimonLog(DirectoryLog):
                 answer = (anchor is None or _is_anchor(entry.key, anchor),)
                 break
             if (entry.parent or 0) < snapshot_id:
-                return False
+                # A rollback has the rows of its target, which a later one may have gone back to.
+                undone = self.table.snapshot(snapshot_id) if entry.parent else None
+                if undone is None or not self.table.is_rollback(undone):
+                    return False
+                return bool((target := self._restored_id(undone)) and self.descends_from(target, None))
             if known := self.table.remember((entry.key, snapshot_id, anchor), lambda: None):
                 answer = known
                 break
