@@ -11,12 +11,12 @@ from sqlalchemy.engine import Engine
 from airflow_watermark.model.tables import IcebergTable
 from airflow_watermark.model.times import HOUR, MINUTE
 from airflow_watermark.operators.iceberg import PublishWatermarkOperator
+from airflow_watermark.runtime.link import Role
 from airflow_watermark.store.ledger import schema
 from airflow_watermark.store.ledger.location import default_file, open_ledger
 from airflow_watermark.ui import _app
 from airflow_watermark.ui._access import Viewer, current_viewer
 from airflow_watermark.ui._board import Board
-from airflow_watermark.ui._declared import Role
 from airflow_watermark.ui._inventory import Inventory, Use
 from benchmarks import tables
 from benchmarks.targets import Target

@@ -16,7 +16,7 @@ from airflow_watermark.model.tables import TableRef
 from airflow_watermark.model.times import iso, show_time, to_millis
 from airflow_watermark.runtime.compat import AirflowFailException
 from airflow_watermark.runtime.connections import open_session
-from airflow_watermark.runtime.link import WatermarkLink
+from airflow_watermark.runtime.link import Role, WatermarkLink
 from airflow_watermark.status.partitioning import Partitioning
 from airflow_watermark.status.readiness import WaitTarget, reach_of, why_not_ready
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class PartitionRelayOperator(BaseOperator):
     """Safe to kill and to repeat: a run's id follows from its partition, and the cursor moves after it."""
 
-    operator_extra_links = (WatermarkLink(),)
+    operator_extra_links = (WatermarkLink(Role.READS),)
 
     def __init__(
         self, *, consumer: DAG, partitioning: Partitioning, max_queued_runs: int, **kwargs: Any

@@ -12,7 +12,7 @@ from airflow_watermark._clock import now_millis
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.tables import IcebergTable, TableRef, parse_refs
 from airflow_watermark.model.times import DAY, MINUTE, parse_duration
-from airflow_watermark.runtime.link import WatermarkLink
+from airflow_watermark.runtime.link import Role, WatermarkLink
 from airflow_watermark.runtime.publishing import Publisher
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class TableOperator(BaseOperator):
     """Takes any format's table descriptions. A plain name is an Iceberg table of ``iceberg_conn_id``."""
 
     template_fields: Sequence[str] = ("iceberg_conn_id", "catalog_name")
-    operator_extra_links = (WatermarkLink(),)
+    operator_extra_links = (WatermarkLink(Role.READS),)
 
     def __init__(
         self, *, iceberg_conn_id: str = "iceberg_default", catalog_name: str | None = None, **kwargs: Any

@@ -16,6 +16,7 @@ from airflow_watermark.operators._base import TableOperator, run_interval
 from airflow_watermark.operators._events import announce
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import open_session
+from airflow_watermark.runtime.link import Role, WatermarkLink
 from airflow_watermark.runtime.publishing import NEVER_STALE, Publisher, publish_one
 from airflow_watermark.store.settings import as_properties
 
@@ -41,6 +42,7 @@ class DeclareWatermarkOperator(TableOperator):
     """
 
     template_fields: Sequence[str] = ("table", "through", "start", *TableOperator.template_fields)
+    operator_extra_links = (WatermarkLink(Role.PUBLISHES),)
 
     def __init__(
         self,

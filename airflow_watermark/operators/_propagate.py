@@ -14,6 +14,7 @@ from airflow_watermark.operators._base import TableOperator
 from airflow_watermark.operators._events import announce
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import Sessions, open_session
+from airflow_watermark.runtime.link import Role, WatermarkLink
 from airflow_watermark.runtime.publishing import publish_one
 from airflow_watermark.status.readiness import capture
 
@@ -66,6 +67,7 @@ class PropagateWatermarkOperator(TableOperator):
     """
 
     template_fields: Sequence[str] = ("table", "inputs", *TableOperator.template_fields)
+    operator_extra_links = (WatermarkLink(Role.PUBLISHES),)
 
     def __init__(
         self,

@@ -19,6 +19,7 @@ from airflow_watermark.operators._partition_keys import announce_partitions, che
 from airflow_watermark.policies.estimates import Policy
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import Sessions
+from airflow_watermark.runtime.link import Role, WatermarkLink
 from airflow_watermark.runtime.publishing import Publisher, publish_all, publish_one
 from airflow_watermark.store.settings import EVENT_TIME_COLUMN, as_properties
 
@@ -65,6 +66,7 @@ class PublishWatermarkOperator(TableOperator):
         "counts_conn_id",
         *TableOperator.template_fields,
     )
+    operator_extra_links = (WatermarkLink(Role.PUBLISHES),)
 
     def __init__(
         self,

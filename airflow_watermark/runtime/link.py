@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import StrEnum
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,18 +11,33 @@ from airflow.sdk import BaseOperatorLink
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.model.tables import ref_id
 
-#: Serialized Dags keep it with each task, which is how the page knows the tasks that are ours.
-LINK_KEY = "_link_watermark"
+
+class Role(StrEnum):
+    """What a task does with its tables."""
+
+    PUBLISHES = "publishes"
+    WAITS = "waits"
+    WATCHES = "watches"
+    READS = "reads"
+
+    @property
+    def link_key(self) -> str:
+        return f"_link_watermark_{self}"
 
 
 class WatermarkLink(BaseOperatorLink):
+    """A serialized Dag keeps its key with each task, which tells the page of our tasks and their roles."""
+
+    def __init__(self, role: Role) -> None:
+        self.role = role
+
     @property
     def name(self) -> str:
         return "Watermark"
 
     @property
     def xcom_key(self) -> str:
-        return LINK_KEY
+        return self.role.link_key
 
     def get_link(self, operator: Any, *, ti_key: object = None) -> str:
         """The table's page, or for several tables the overview of this task's."""

@@ -22,7 +22,7 @@ from airflow_watermark.model.times import MINUTE, from_template, iso, parse_inst
 from airflow_watermark.runtime import metrics, openlineage
 from airflow_watermark.runtime.compat import AirflowSkipException, conf
 from airflow_watermark.runtime.connections import Sessions
-from airflow_watermark.runtime.link import LINK_KEY, WatermarkLink
+from airflow_watermark.runtime.link import Role, WatermarkLink
 from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.sensors._target import find_target
 from airflow_watermark.status.readiness import (
@@ -44,7 +44,7 @@ _FRESH_FOR = MINUTE
 
 
 class WatermarkSensor(BaseSensorOperator):
-    operator_extra_links = (WatermarkLink(),)
+    operator_extra_links = (WatermarkLink(Role.WAITS),)
     _several: ClassVar[bool] = False
 
     def __init__(
@@ -154,7 +154,7 @@ class WatermarkSensor(BaseSensorOperator):
                 task_instance.xcom_push(WAITING_KEY, said)
                 if not self.deferrable:
                     # Airflow stores a link only when the task leaves its worker.
-                    task_instance.xcom_push(LINK_KEY, WatermarkLink().get_link(self))
+                    task_instance.xcom_push(Role.WAITS.link_key, WatermarkLink(Role.WAITS).get_link(self))
             if not self.deferrable:
                 return super().execute(context)
             if checked := self.poke(context):

@@ -3,22 +3,14 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, fields
-from enum import StrEnum
 from typing import Any
 
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.model.tables import DESCRIPTIONS, TableRef, named, ref_from_dict
-from airflow_watermark.runtime.link import LINK_KEY
+from airflow_watermark.runtime.link import Role
 
 #: Stands for an argument that only a run can tell.
 _UNKNOWN = "{{ }}"
-
-
-class Role(StrEnum):
-    PUBLISHES = "publishes"
-    WAITS = "waits"
-    WATCHES = "watches"
-    READS = "reads"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +33,8 @@ class Declared:
 
 def declared_tasks(serialized: Mapping[str, Any]) -> dict[str, Declared]:
     """This package's tasks in a serialized Dag, by id."""
-    tasks = (_plain(task) for task in serialized["dag"].get("tasks", ()) if _is_ours(task))
-    return {task["task_id"]: _declared(task) for task in tasks}
+    ours = ((_plain(task), role) for task in serialized["dag"].get("tasks", ()) if (role := _role(task)))
+    return {task["task_id"]: _declared(task, role) for task, role in ours}
 
 
 def trigger_refs(kwargs: Mapping[str, Any]) -> list[TableRef]:
@@ -55,9 +47,10 @@ def stored_refs(tables: object) -> list[TableRef]:
     return [ref for ref in found if ref]
 
 
-def _is_ours(task: Mapping[str, Any]) -> bool:
+def _role(task: Mapping[str, Any]) -> Role | None:
     links = task.get("__var", task).get("_operator_extra_links")
-    return isinstance(links, dict) and LINK_KEY in links.values()
+    keys = links.values() if isinstance(links, dict) else ()
+    return next((role for role in Role if role.link_key in keys), None)
 
 
 def _plain(value: Any) -> Any:
@@ -72,7 +65,7 @@ def _plain(value: Any) -> Any:
     return {key: _plain(item) for key, item in value.items()}
 
 
-def _declared(task: Mapping[str, Any]) -> Declared:
+def _declared(task: Mapping[str, Any], role: Role) -> Declared:
     templated = task.get("template_fields", ())
     arguments = {**task, **task.get("partial_kwargs", {})}
     if expansion := task.get("expand_input"):
@@ -81,10 +74,6 @@ def _declared(task: Mapping[str, Any]) -> Declared:
             listed = key == "table" and isinstance(mapped, dict) and isinstance(mapped[key], list)
             arguments[key] = mapped[key] if listed else _UNKNOWN
     kind = _kind_of(templated)
-    if "target_time" in templated:
-        role = Role.WAITS
-    else:
-        role = Role.PUBLISHES if {"namespace", "inputs", "through"} & set(templated) else Role.READS
     found = list(_named(arguments, kind))
     refs = tuple(dict.fromkeys(ref.polled for ref in found if ref))
     open_ended = not found or None in found

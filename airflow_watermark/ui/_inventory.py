@@ -25,10 +25,11 @@ from airflow_watermark.runtime.compat.api_server import (
     XComModel,
     create_session,
 )
+from airflow_watermark.runtime.link import Role
 from airflow_watermark.runtime.records import why_stopped
 from airflow_watermark.sensors._base import WAITING_KEY
 from airflow_watermark.store.records import Record
-from airflow_watermark.ui._declared import Declared, Role, declared_tasks, stored_refs, trigger_refs
+from airflow_watermark.ui._declared import Declared, declared_tasks, stored_refs, trigger_refs
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from airflow_watermark.model.tables import IcebergTable, ref_id
 from airflow_watermark.model.times import HOUR, to_millis
 from airflow_watermark.publish.pipeline import publish
 from airflow_watermark.runtime.connections import open_session
+from airflow_watermark.runtime.link import Role
 from airflow_watermark.store.records import Record
 from airflow_watermark.ui import _app, _readings
 from airflow_watermark.ui._access import Viewer, current_viewer
 from airflow_watermark.ui._board import Board
-from airflow_watermark.ui._declared import Role
 from airflow_watermark.ui._inventory import Inventory, Use, Waiter
 from demo.processes import wait_until
 from tests.support.lake import Lake, at, clock
