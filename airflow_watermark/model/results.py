@@ -11,6 +11,7 @@ import pendulum
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
 from airflow_watermark.model.commits import Position
 from airflow_watermark.model.holds import Range
+from airflow_watermark.model.kafka import KafkaLag
 from airflow_watermark.model.outlook import Outlook
 from airflow_watermark.model.status import State, Watermark, fault_status, sentence, without_table
 from airflow_watermark.model.text import parse_long, quote
@@ -68,6 +69,7 @@ class PublishResult:
     #: Those that the decision read, newest first.
     commits: Sequence[CommitRange] = field(default=(), repr=False)
     outlook: Outlook | None = field(default=None, repr=False, compare=False)
+    kafka: KafkaLag | None = field(default=None, repr=False, compare=False)
 
     @property
     def stalled(self) -> bool:
