@@ -22,6 +22,7 @@ from airflow_watermark.model.commits import (
     Summary,
     findings_of,
 )
+from airflow_watermark.model.history_log import HistoryLog
 from airflow_watermark.model.holds import Range
 from airflow_watermark.model.times import is_ahead
 from airflow_watermark.store.contract import CachedCommit
@@ -70,6 +71,7 @@ class CommitReader:
         #: By the log's oldest commit: the earliest that is known at all.
         self._earliest: dict[CommitKey, Entry] = {}
         self._times: dict[CommitKey, int] = {}
+        self._last_seen = state.cache.last_anchor if state.cache.memory.through else None
 
     def __iter__(self) -> Iterator[Entry]:
         for index in count():
@@ -281,7 +283,10 @@ class CommitReader:
     def _read(self, entry: Entry, known: CachedCommit | None, need: SummaryRequest | None) -> CachedCommit:
         """Its kind, and with a ``need`` also its summary."""
         if known is None:
-            kind = self.state.log.kind(entry, self.columns.time.field if self.columns else None)
+            log = self.state.log
+            kind = log.kind(entry, self.columns.time.field if self.columns else None)
+            if kind is Kind.APPEND and isinstance(log, HistoryLog):
+                kind = Kind.REWRITE if log.may_end_overwrite(entry, self._last_seen) else kind
             known = self.unsaved[entry.key] = CachedCommit(entry.key, entry.parent, kind, self._now)
         if need and self._summariser and known.kind.adds_rows:
             summary = self._summariser.read(

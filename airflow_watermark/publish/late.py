@@ -11,7 +11,7 @@ from airflow_watermark.commits.summaries import SummaryRequest
 from airflow_watermark.exceptions import ConfigurationError, VacuumedError
 from airflow_watermark.model.commits import UNLISTED, Anchor, Entry, Kind, Position, Span
 from airflow_watermark.model.holds import Range
-from airflow_watermark.model.releases import WRITER, Release
+from airflow_watermark.model.releases import WRITER, Basis, Release, ReleaseHistory
 from airflow_watermark.model.results import LateCursor, LatePartition, LateReport, is_date
 from airflow_watermark.model.text import quote
 from airflow_watermark.model.times import EARLIEST, PLACEHOLDER_BEFORE, parse_instant, show_time, to_datetime
@@ -47,17 +47,19 @@ def find_late(table: Table, *, since: str | None = None, until: str | None = Non
             first
             and first.position > last.position
             and first.position.committed_at >= last.position.committed_at
+            and (first.position.sequence or not state.log.descends_from(first.snapshot_id, None))
         ):
             # A rollback took the cursor's snapshot away; going back would repeat arrivals.
             last = replace(first, watermark=last.watermark)
 
         commits = CommitReader(state, columns, SummaryRequest(sources=False), now_millis())
-        unchecked = [pair for pair in _unchecked(commits, first, last) if commits.time_of(pair[0]) >= began]
+        order = _Order(commits, first, last)
+        unchecked = [p for p in _unchecked(commits, order, first, last) if commits.time_of(p[0]) >= began]
         commits.read_each(unchecked)
-        found, vacuumed = _Found(state), []
+        found, vacuumed = _Found(state, order.history), []
         for entry, need in unchecked:
             try:
-                found.add(commits, entry, need, _position(entry, first, last))
+                found.add(commits, entry, need, order.position(entry))
             except VacuumedError:
                 vacuumed.append(entry.committed_at)
         gaps += _gaps(commits, first or _cursor_before(commits, began))
@@ -85,8 +87,8 @@ def _cursor_before(commits: CommitReader, time: int) -> LateCursor | None:
 class _Found:
     """Late rows by partition. Those with placeholder or ignored times make one line."""
 
-    def __init__(self, state: TableState) -> None:
-        self._settings, self._history = state.settings, state.history()
+    def __init__(self, state: TableState, history: ReleaseHistory) -> None:
+        self._settings, self._history = state.settings, history
         self._late, self._changed = Counter[int | None](), Counter[int | None]()
         self._ancient: list[Span] = []
         self.unreadable: list[str] = []
@@ -122,17 +124,17 @@ class _Found:
 
 
 def _unchecked(
-    commits: CommitReader, first: LateCursor | None, last: LateCursor
+    commits: CommitReader, order: "_Order", first: LateCursor | None, last: LateCursor
 ) -> Iterator[tuple[Entry, SummaryRequest]]:
     """Each commit, with the event times that are late in it and not yet reported as the need's cuts."""
     state = commits.state
-    history = state.history()
-    before, now = (replace(history, releases=_known_to(cursor, state.releases)) for cursor in (first, last))
     # After a rollback, Paimon gives the positions that the cursor had passed to new commits.
     anchor = Anchor(first.snapshot_id, first.position, None, first.table_uuid) if first else None
     undone = anchor is not None and state.log.descends_from(anchor.snapshot_id, anchor) is False
+    first, last, history = first and order.place(first), order.place(last), order.history
+    before, now = (replace(history, releases=_known_to(cursor, history.releases)) for cursor in (first, last))
     for entry in commits if now.releases or now.by_hand else ():
-        position = _position(entry, first, last)
+        position = order.position(entry)
         if position > last.position:
             continue
         covered = first is not None and position <= first.position
@@ -145,11 +147,44 @@ def _unchecked(
             yield entry, SummaryRequest(high, (EARLIEST if low is None else low, high), sources=False)
 
 
-def _position(entry: Entry, *cursors: LateCursor | None) -> Position:
-    """An unlisted commit has a later one's time, so a cursor that was made on it knows better."""
-    if entry.key.mark != UNLISTED:
-        return entry.position
-    return next((c.position for c in cursors if c and c.snapshot_id == entry.id), entry.position)
+class _Order:
+    """Where commits, cursors and releases lie among each other."""
+
+    def __init__(self, commits: CommitReader, first: LateCursor | None, last: LateCursor) -> None:
+        state = commits.state
+        # An unlisted commit has a later one's time, so a cursor that was made on it knows better.
+        self._of_unlisted = {cursor.snapshot_id: cursor.position for cursor in (last, first) if cursor}
+        # Iceberg's format 1 orders commits by their writers' clocks. Here each comes after its ancestors.
+        self._redated: dict[int, Position] = {}
+        moved: dict[Position, Position] = {}
+        if not last.position.sequence:
+            entries = list(commits)[::-1]
+            position = _last_expired(state, entries, first)
+            for entry in entries:
+                position = max(entry.position, Position(0, position.committed_at + 1))
+                self._redated[entry.id] = position
+                moved.setdefault(entry.position, position)
+        releases = [r._replace(position=moved.get(r.position, r.position)) for r in state.releases]
+        self.history = replace(state.history(), releases=releases)
+
+    def position(self, entry: Entry) -> Position:
+        known = self._of_unlisted if entry.key.mark == UNLISTED else self._redated
+        return known.get(entry.id, entry.position)
+
+    def place(self, cursor: LateCursor) -> LateCursor:
+        return replace(cursor, position=self._redated.get(cursor.snapshot_id, cursor.position))
+
+
+def _last_expired(state: TableState, entries: Sequence[Entry], since: LateCursor | None) -> Position:
+    """The latest position that is known of any expired ancestor. ``entries`` are oldest first."""
+    retained, expired = {entry.position for entry in entries}, [Position(0, EARLIEST)]
+    for release in () if state.rollback else reversed(state.releases):
+        expired += [] if release.position in retained else [release.position]
+        if release.basis is Basis.RESET:
+            break  # Earlier ones may have been rolled back.
+    if since and since.snapshot_id == entries[0].parent:
+        expired.append(since.position)
+    return max(expired)
 
 
 def _known_to(cursor: LateCursor | None, releases: Sequence[Release]) -> Sequence[Release]:
@@ -170,10 +205,13 @@ def _gaps(commits: CommitReader, since: LateCursor | None) -> Iterator[str]:
             f"{show_time(oldest.position.committed_at)} were not checked"
         )
     start = max(since.position, oldest.position) if since else oldest.position
+    # Otherwise a format 1 commit with an earlier date may only have had a wrong clock.
+    was_undone = since is not None and commits.state.log.can_read(since.snapshot_id)
     for root in commits:
         # Format v1 has no sequence numbers, and pyiceberg's expiry erases parent ids.
         joined = start.sequence > 0 and root.position.sequence == start.sequence + 1
-        if joined or root.position <= start or (since is not None and root.parent == since.snapshot_id):
+        reached = root.position <= start if start.sequence or was_undone else root.position == start
+        if joined or reached or (since is not None and root.parent == since.snapshot_id):
             return
     if (known := commits.start()) and known.truncated:
         yield (

@@ -7,12 +7,14 @@ from functools import partial
 from typing import TypeVar
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.model.history_log import HistoryLog
 from airflow_watermark.model.holds import open_holds
 from airflow_watermark.model.releases import WRITER, Basis, Release
 from airflow_watermark.model.results import PublishResult
 from airflow_watermark.model.status import State, watermark_at
 from airflow_watermark.model.times import PLACEHOLDER_BEFORE, parse_instant, show_time
 from airflow_watermark.publish.changes import Draft, Plan, change_state
+from airflow_watermark.status.foreign import ACCEPTED_ROLLBACK, unaccepted_rollback
 from airflow_watermark.store.holds import BY_HAND, HOLD_KEYS, read_holds
 from airflow_watermark.store.homes import MOVED
 from airflow_watermark.store.state import (
@@ -47,6 +49,12 @@ def reset(table: Table, to: object, *, dry_run: bool = False) -> PublishResult:
 
     def plan(state: TableState, now: int) -> Plan[PublishResult]:
         settings, properties = state.settings, state.properties
+        if settings.policy == WRITER and to is None and (undone := unaccepted_rollback(state)) is not None:
+            reason = f"the rollback is accepted, and the {settings.read_from} is trusted again"
+            result = PublishResult(
+                table=state.name, advanced=False, watermark=None, state=State.ADVANCING, reason=reason
+            )
+            return Plan(result, Draft(state).put({ACCEPTED_ROLLBACK: str(undone)}))
         if settings.policy == WRITER:
             raise ConfigurationError(
                 f"Its watermark is read from the {settings.read_from}, so it cannot be reset here. "
@@ -70,6 +78,7 @@ def reset(table: Table, to: object, *, dry_run: bool = False) -> PublishResult:
             (HANDOVER, _salvage(partial(read_handover, properties))),  # After a rollback, auto learns afresh.
             (SUPPLIED, _salvage(partial(read_supplied, properties)) or None),
             (BY_HAND, by_hand or None),
+            (ACCEPTED_ROLLBACK, state.log.last_undone() if isinstance(state.log, HistoryLog) else None),
         ):
             draft.put({} if value is None else write_value(key, value))
         draft.drop_tags = _untrue_tags(state, before, target)
@@ -113,15 +122,14 @@ def _target(state: TableState, to: object, now: int) -> int:
 
 
 def _untrue_tags(state: TableState, before: Published | None, target: int | None) -> list[str]:
-    """Those above the new value, or on rows that a rollback took away."""
-    lost, snapshots = before.snapshot_id if before and state.rollback else None, state.log.tags()
+    """Those above the new value, or on rows that a rollback may have taken away."""
+    is_rolled_back, snapshots = before and state.rollback, state.log.tags()
     return [
         tag
         for boundary, tag in existing_tags(state).items()
         if target is None
         or boundary > target
-        or snapshots[tag] == lost
-        or state.log.descends_from(snapshots[tag], None) is False
+        or (is_rolled_back and not state.log.descends_from(snapshots[tag], None))
     ]
 
 

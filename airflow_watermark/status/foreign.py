@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.model.commits import Entry
+from airflow_watermark.model.history_log import HistoryLog
 from airflow_watermark.model.status import State, Status, Watermark, watermark_at
 from airflow_watermark.model.times import (
     MINUTE,
@@ -16,8 +18,12 @@ from airflow_watermark.model.times import (
     to_millis,
 )
 from airflow_watermark.store.setting_values import Foreign
+from airflow_watermark.store.settings import SETTINGS
 from airflow_watermark.store.table_state import TableState
 
+ACCEPTED_ROLLBACK = "watermark.state.accepted-rollback"
+_SOURCES = ("watermark.expected-sources", "watermark.retired-sources")
+_RETIRE = " (if it is gone, name it in watermark.retired-sources)"
 _UNSET = ("-1", str(-(2**63)))
 #: Lag beyond one partition that is called a stall. It chooses the reason, never what is released.
 _GRACE = 30 * MINUTE
@@ -32,6 +38,12 @@ def foreign_status(state: TableState, foreign: Foreign, now: int) -> Status:
         return status(watermark=None, state=State.PAUSED, reason=reason)
     if (head := state.log.head) is None:
         return status(watermark=None, state=State.WARMING_UP, reason="the table has no snapshot yet")
+    if (undone := unaccepted_rollback(state)) is not None:
+        reason = (
+            f"the table was rolled back or replaced, and the {foreign} does not allow for the rows of "
+            f"snapshot {undone}; restore them, then reset the watermark to none"
+        )
+        return status(watermark=None, state=State.ROLLED_BACK, reason=reason)
     watermark, reason = _read(state, head.id, foreign, max(now, head.committed_at))
     if watermark is None:
         return status(watermark=None, state=State.WARMING_UP, reason=reason)
@@ -61,19 +73,40 @@ def _read(state: TableState, head_id: int, foreign: Foreign, latest: int) -> tup
         snapshot_id, reason = head_id, f"read from the property {key}"
         reason += f", the lowest of {len(values)}" if len(values) > 1 else ""
     else:
-        # A later commit can carry a lower value, or none, and takes back nothing that had landed.
-        found = [
-            (time, snapshot, key)
-            for snapshot in state.log.entries()
-            for key, time in _values(snapshot.notes, foreign, snapshot.committed_at)
-            if time is not None
-        ]
-        if not found:
-            return None, f"no retained snapshot has the {foreign}"
-        time, entry, key = max(found, key=lambda item: item[0])
+        bests = _highest_by_writer(state, foreign)
+        if silent := sorted(writer for writer, best in bests.items() if best is None):
+            of = f" from the connector {silent[0]}{_RETIRE}" if len(bests) > 1 else ""
+            return None, f"no retained snapshot has the {foreign}{of}"
+        found = {writer: best for writer, best in bests.items() if best}
+        slowest = min(found, key=lambda writer: found[writer][0])
+        time, entry, key = found[slowest]
         reason = f"read from {key} in the summary of snapshot {entry.id}"
+        reason += f", by {slowest}, the slowest of {len(found)} connectors{_RETIRE}" if len(found) > 1 else ""
+        # The others' rows for that time may have come later.
+        entry = max((best[1] for best in found.values()), key=lambda entry: entry.position)
         snapshot_id = head_id if state.predates_backfill(entry.position) else entry.id
     return watermark_at(time, snapshot_id), reason
+
+
+def _highest_by_writer(state: TableState, foreign: Foreign) -> dict[str, tuple[int, Entry, str] | None]:
+    """A later commit can carry a lower value, or none, and takes back nothing that had landed."""
+    expected, retired = (SETTINGS[key].read(key, state.properties.get(key, "")) or () for key in _SOURCES)
+    if not foreign.writer_prefix or "watermark.source-column" in state.properties:
+        expected = ()  # They are no connectors.
+    bests: dict[str, tuple[int, Entry, str] | None] = dict.fromkeys(expected)
+    for entry in state.log.entries():
+        if writer := foreign.writer_of(entry.notes):
+            bests.setdefault(writer, None)
+        for key, time in _values(entry.notes, foreign, entry.committed_at):
+            if time is not None and ((best := bests.get(writer)) is None or time > best[0]):
+                bests[writer] = time, entry, key
+    return {writer: best for writer, best in bests.items() if writer not in retired} or {"": None}
+
+
+def unaccepted_rollback(state: TableState) -> int | None:
+    """The writer carries on past the rows that a rollback took, so only a person can say they are back."""
+    undone = state.log.last_undone() if isinstance(state.log, HistoryLog) else None
+    return None if state.properties.get(ACCEPTED_ROLLBACK) == str(undone) else undone
 
 
 def past_values(state: TableState, foreign: Foreign) -> Iterator[tuple[int, int]]:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from airflow_watermark._lazy import lazy
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.model.commits import UNLISTED, Anchor, CommitKey, Entry, Position
+from airflow_watermark.model.history_log import HistoryLog
 from airflow_watermark.model.log import Log
 from airflow_watermark.store.contract import CachedCommit, Ledger, Memory
 
@@ -82,7 +83,7 @@ class CommitCache:
     def descends_from(self, anchor: Anchor) -> bool | None:
         """The log's own answer, unless expiry has cut it short and what is remembered knows better."""
         seen = self._precedes_last_seen(anchor) or self._log.descends_from(anchor.snapshot_id, anchor)
-        if seen or anchor.table_uuid != self._log.identity or not self.is_available:
+        if seen or anchor.table_uuid != self._log.identity:
             return seen
         retention = self._log.retention()
         # Format 1 orders commits by their writers' clocks, so there a later one can seem to be older.
@@ -91,8 +92,13 @@ class CommitCache:
         # Past commits that expired unseen, an id proves nothing: Paimon may have given it out again.
         if self.get(retention.oldest.key) is None and self._log.has_lost_rows(anchor):
             return False
-        passed_unlisted = False
-        for commit in self.chain(self.parent_of(retention.oldest)):
+        last, passed_unlisted = self.memory.through, False
+        start = self.parent_of(retention.oldest)
+        # Commits have expired unseen since the last one that was seen, which the anchor came no later than.
+        has_gap = start is None and last and anchor.position <= last.position < retention.oldest.position
+        if has_gap and last and self._trace(self.last_anchor):
+            start, has_gap = self.get(last), False
+        for commit in self.chain(start):
             if commit.key == CommitKey(anchor.position, anchor.snapshot_id, anchor.mark):
                 return True
             sequence, unlisted = commit.key.position.sequence, commit.key.mark == UNLISTED
@@ -103,10 +109,14 @@ class CommitCache:
                 hidden = unlisted if sequence == anchor.position.sequence else passed_unlisted
                 return seen if hidden else False
             passed_unlisted = unlisted
-        last = self.memory.through
-        # It was rolled back to somewhere before the last commit seen, and nothing shows how far.
-        lost = last is not None and anchor.position <= last.position < retention.oldest.position
-        return False if lost and self._is_last_lost() else seen
+        if (traced := self._trace(anchor)) is not None:
+            return traced
+        if has_gap and last:
+            # It was rolled back to somewhere before the last commit seen, and nothing shows how far.
+            added_rows = (known := self.get(last)) is not None and known.kind.adds_rows
+            if self._is_last_lost() or self._trace(self.last_anchor, by_rows=added_rows) is False:
+                return False
+        return seen
 
     @property
     def last_anchor(self) -> Anchor:
@@ -114,6 +124,9 @@ class CommitCache:
         last = self.memory.through
         assert last is not None
         return Anchor(last.id, last.position, self.memory.total_rows, self._log.identity, last.mark)
+
+    def _trace(self, anchor: Anchor, *, by_rows: bool = False) -> bool | None:
+        return self._log.trace(anchor, by_rows=by_rows) if isinstance(self._log, HistoryLog) else None
 
     def _precedes_last_seen(self, anchor: Anchor) -> bool:
         """Spares a log a read of every commit since an old one."""

@@ -1,7 +1,7 @@
 """How the value of each kind of setting is read. A parser takes the text and ``what`` to call it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from string import digits
@@ -151,6 +151,12 @@ class Foreign:
     place: Literal["property", "summary"]
     #: ``(key, unit)`` pairs. A key ending in ``*`` is a prefix; the unit may be ``iso``.
     keys: tuple[tuple[str, str], ...]
+    #: Begins a summary key whose rest names the commit's writer, where a table may have several.
+    writer_prefix: str = ""
+
+    def writer_of(self, summary: Mapping[str, str]) -> str:
+        keys = (key for key in summary if self.writer_prefix and key.startswith(self.writer_prefix))
+        return next(keys, "").removeprefix(self.writer_prefix)
 
     def names(self, key: str) -> bool:
         return any(key == own or (own.endswith("*") and key.startswith(own[:-1])) for own, _ in self.keys)
@@ -162,7 +168,9 @@ class Foreign:
 _MAX_TEXT = 2_000
 _SYSTEMS = {
     "kafka-connect": Foreign(
-        "summary", (("kafka.connect.valid-through-ts", "iso"), ("kafka.connect.vtts", "ms"))
+        "summary",
+        (("kafka.connect.valid-through-ts", "iso"), ("kafka.connect.vtts", "ms")),
+        "kafka.connect.offsets.",
     ),
     "netflix": Foreign("property", (("flink.watermark.*", "ms"),)),
     "gobblin": Foreign("property", (("completionWatermark", "ms"),)),

@@ -11,7 +11,7 @@ from airflow_watermark.model.times import DAY, to_millis
 from airflow_watermark.store import tags
 from tests.engines.jvm import JavaError, Jvm, jdbc_catalog
 from tests.support import engine
-from tests.support.iceberg import ORDERS
+from tests.support.iceberg import ORDERS, roll_back
 from tests.support.lake import at, clock
 from tests.support.race import Racer, stepping
 from tests.support.rest_stand_ins import Refusal, StandIn
@@ -209,3 +209,16 @@ def test_a_reset_removes_a_boundarys_tag_safely(orders):
     orders.leave_behind(OLD_BOUNDARY)
     orders.hook.reset_watermark(ORDERS, at("08:00"))
     assert (orders.refs(), orders.lost_by_expiry(3)) == (set(), 0)
+
+
+@on_sql
+@pytest.mark.parametrize("is_rolled_back", [True, False])
+def test_javas_expiry_neither_hides_a_rollback_nor_looks_like_one(orders, lake, is_rolled_back):
+    first = lake.load().snapshots()[0].snapshot_id
+    orders.publish()
+    if is_rolled_back:
+        roll_back(lake, first)
+    for _ in range(2):
+        orders.append(11)
+        orders.java.call("expire", 1)
+    assert (orders.publish().state == "rolled back") == is_rolled_back

@@ -1,6 +1,7 @@
 """Iceberg's Kafka Connect sink, on a topic of three partitions."""
 
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
+from airflow_watermark.store.setting_values import parse_foreign
 from demo.processes import wait_until
 from tests.engines.connect import sunk_topic
 from tests.engines.sensing import iceberg_released
@@ -50,4 +51,9 @@ def test_the_sensor_follows_the_slowest_partition(lake, tmp_path):
         assert commit({0: "12:15", 1: "12:40", 2: "08:20"}) == "2026-03-01T08:20Z"
         watermark = IcebergWatermarkHook().get_watermark("lake.orders")
         assert watermark.time == at("12:00")
+        assert (
+            parse_foreign("kafka-connect")
+            .writer_of(lake.load().current_snapshot().summary.additional_properties)
+            .startswith("control-iceberg.connect-")
+        )
         assert watermark.snapshot_id in (closing, lake.load().current_snapshot().snapshot_id)

@@ -149,8 +149,18 @@ def test_a_hidden_commit_that_removed_rows_is_a_gap(nessie, hook, table, publish
 
     assert publish().watermark.time == at("09:00")
     assert hook.get_late_data(table).gap
-    nessie.append(table, "14:10")
-    assert publish().watermark.time == at("13:00")
+    nessie.append(table, "14:10", "15:10")
+    assert publish().watermark.time == at("14:00")
+
+
+def test_the_append_of_an_overwrite_is_no_evidence(nessie, hook, table):
+    def publish():
+        return hook.publish_watermark(table, settings=SETTINGS | {"store": "ledger"}).watermark.time
+
+    nessie.catalog.load_table(table).append(rows("09:10", "12:10"))
+    assert publish() == at("09:00")
+    nessie.catalog.load_table(table).overwrite(rows("12:10"), "ts > '2026-03-01T12:00:00+00:00'")
+    assert publish() == at("09:00")
 
 
 @pytest.mark.parametrize("commits_since", [0, 3, 5])

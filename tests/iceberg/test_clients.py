@@ -15,7 +15,7 @@ from requests import Timeout
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.formats.iceberg.catalogs import load_table, open_catalog
 from airflow_watermark.formats.iceberg.faults import translated
-from airflow_watermark.formats.iceberg.metadata import read_metadata_file
+from airflow_watermark.formats.iceberg.metadata import read_file
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from tests.support.iceberg import publish
 from tests.support.lake import Lake, at
@@ -99,7 +99,7 @@ def test_silent_object_storage_is_given_up(lake):
         options = {**lake.options, **AWS, "watermark.timeout": 1, "s3.endpoint": f"http://127.0.0.1:{port}"}
         catalog = open_catalog(lake.conn_id, options)
         with pytest.raises(OSError, match=r"(?i)timeout"):
-            read_metadata_file(catalog._load_file_io(), "s3://bucket/metadata.json")
+            read_file(catalog._load_file_io(), "s3://bucket/metadata.json")
         assert server.hung_up.acquire(timeout=20)
 
 

@@ -3,7 +3,7 @@ import pytest
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.status.readiness import WaitTarget, why_not_ready
 from tests.support import engine
-from tests.support.iceberg import ORDERS, publish, roll_back
+from tests.support.iceberg import ORDERS, compact, publish, replace_table, roll_back
 from tests.support.lake import at, clock
 
 VALID_THROUGH = "kafka.connect.valid-through-ts"
@@ -175,3 +175,62 @@ def test_the_latest_snapshot_is_the_head_and_not_the_one_with_the_value(lake, ho
     head = lake.append("09:00")
     status = hook.get_status(ORDERS)
     assert (status.watermark.snapshot_id, status.latest_snapshot_id) == (carrier, head)
+
+
+def connector(lake, name, time=None):
+    summary = {f"kafka.connect.offsets.control-iceberg.connect-{name}": "{}"}
+    return lake.append("09:00", summary=summary | ({VALID_THROUGH: f"2026-03-01T{time}Z"} if time else {}))
+
+
+def test_of_several_connectors_the_slowest_decides(lake, hook):
+    lake.create(read_from="kafka-connect")
+    connector(lake, "eu", "12:05")
+    connector(lake, "us")
+    status = hook.get_status(ORDERS)
+    assert status.watermark is None and "control-iceberg.connect-us" in status.reason
+
+    connector(lake, "us", "09:05")
+    newest = connector(lake, "eu", "13:05")
+    watermark = hook.get_watermark(ORDERS)
+    assert (watermark.time, watermark.snapshot_id) == (at("09:05"), newest)
+
+    lake.set(retired_sources="control-iceberg.connect-us")
+    assert hook.get_watermark(ORDERS).time == at("13:05")
+    lake.set(expected_sources="control-iceberg.connect-asia")
+    assert hook.get_watermark(ORDERS) is None
+
+
+@pytest.mark.parametrize(
+    "loss", [roll_back, lambda lake, _: replace_table(lake)], ids=["rollback", "replace"]
+)
+@pytest.mark.parametrize("read_from", ["summary:done:ms", "property:done:ms"])
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_rollback_holds_until_it_is_accepted(lake, hook, loss, read_from, is_stored):
+    def write(time):
+        lake.set(properties={"done": millis(time)})
+        return lake.append(time, summary={"done": millis(time)})
+
+    def status():
+        return hook.get_status(ORDERS, read_from=None if is_stored else read_from)
+
+    lake.create(event_time_column=None, read_from=read_from if is_stored else None)
+    for _ in range(2):
+        first = write("09:00")
+        write("10:00")
+        loss(lake, first)
+        write("11:00")
+        assert (status().state, status().watermark) == ("rolled back", None)
+        hook.reset_watermark(ORDERS, None)
+        assert status().watermark.time == at("11:00")
+
+
+def test_expiry_and_the_rollback_of_a_compaction_hold_nothing(lake, hook):
+    lake.create(read_from="gobblin", properties={"completionWatermark": millis("10:00")})
+    tagged = lake.append("09:00")
+    lake.load().manage_snapshots().create_tag(tagged, "audit").commit()
+    for _ in range(3):
+        last = lake.append("10:00")
+    lake.expire()
+    compact(lake)
+    roll_back(lake, last)
+    assert hook.get_watermark(ORDERS).time == at("10:00")

@@ -131,6 +131,7 @@ def test_history_that_expired_before_a_format_upgrade_is_a_gap(lake, hook):
 
 def test_forgotten_releases_are_a_gap(lake, hook, monkeypatch):
     monkeypatch.setattr(state, "MAX_RELEASES", 2)
+    monkeypatch.setattr("airflow_watermark.publish.late.MAX_RELEASES", 2)
     lake.create()
     for time in ("09:20", "10:20", "11:20"):
         publish(lake, time)
@@ -183,3 +184,20 @@ def test_releases_copied_from_another_table_neither_count_nor_hide_a_gap(lake, h
     lake.append("11:30")
     lake.expire()
     assert "expired" in (hook.get_late_data(ORDERS, since=cursor).gap or "")
+
+
+@pytest.mark.parametrize("expiry", [False, True])
+def test_format_1_reports_the_late_rows_of_a_commit_dated_before_its_parent(lake, hook, expiry):
+    lake.create(properties={"format-version": "1"})
+    lake.append("11:20", committed="12:00")
+    publish(lake)
+    cursor = hook.get_late_data(ORDERS).cursor
+    for hour, committed in (("08", "11:59:30"), ("09", "12:00:10"), ("10", "11:59:10")):
+        lake.append(f"{hour}:10", committed=committed)
+        if expiry:
+            lake.expire()
+        report = hook.get_late_data(ORDERS, since=cursor)
+        assert (expiry and report.gap) or counts(report) == {f"{hour}:00": (1, 0)}
+        cursor = report.cursor
+    assert not hook.get_late_data(ORDERS, since=cursor).partitions
+    assert hook.get_late_data(ORDERS).late_rows == (1 if expiry else 3)

@@ -3,8 +3,9 @@ from pyiceberg.table import Table
 
 from airflow_watermark.commits.columns import find_columns
 from airflow_watermark.formats.iceberg.log import IcebergLog
+from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.store.settings import Settings
-from tests.support.iceberg import ORDERS, publish, replace_table, roll_back
+from tests.support.iceberg import ORDERS, compact, publish, replace_table, roll_back
 from tests.support.lake import SCHEMA, at, rows
 
 
@@ -154,3 +155,112 @@ def test_a_reset_drops_the_tag_of_a_rolled_back_snapshot_after_expiry(lake, hook
     hook.reset_watermark(ORDERS, "2026-03-01T11:00Z")
 
     assert [name for name in lake.load().refs() if name.endswith("Z")] == ["watermark-20260301T1000Z"]
+
+
+MERGING = {"commit.manifest-merge.enabled": "true", "commit.manifest.min-count-to-merge": "2"}
+NO_OLD_FILES = {
+    "write.metadata.previous-versions-max": "1",
+    "write.metadata.delete-after-commit.enabled": "true",
+}
+TABLES = {
+    "plain": {},
+    "format 1": {"format-version": "1"},
+    "merged manifests": MERGING,
+    "short log": {"write.metadata.previous-versions-max": "1"},
+}
+
+
+def published_at_ten(lake, hook, store, properties):
+    """Returns its first snapshot."""
+    lake.create(window_commits=2, store=store, properties=properties)
+    first = lake.append("08:10")
+    lake.append("10:10")
+    lake.append("10:20")
+    assert hook.publish_watermark(ORDERS).watermark.time == at("10:00")
+    return first
+
+
+def append_and_expire(lake, times=1):
+    for _ in range(times):
+        for time in ("11:10", "11:20", "11:30"):
+            lake.append(time)
+        lake.expire()
+
+
+@pytest.mark.parametrize("store", ["table", "ledger"])
+@pytest.mark.parametrize("properties", [*TABLES.values(), NO_OLD_FILES], ids=[*TABLES, "no old files"])
+@pytest.mark.parametrize("loss", ["rollback", "rollback of more", "replace"])
+def test_a_rollback_that_expiry_hid_from_every_publisher_is_found(lake, hook, store, properties, loss):
+    first = published_at_ten(lake, hook, store, properties)
+    if loss == "rollback of more":
+        lake.append("10:30")
+    replace_table(lake) if loss == "replace" else roll_back(lake, first)
+    append_and_expire(lake, times=2)
+    assert_not_ready(hook)
+    assert hook.publish_watermark(ORDERS).state == "rolled back"
+
+
+@pytest.mark.parametrize("properties", TABLES.values(), ids=TABLES)
+@pytest.mark.parametrize("change", ["compaction", "delete", "overwrite"])
+def test_rows_that_went_in_commits_that_expired_unseen_are_no_rollback(lake, hook, properties, change):
+    published_at_ten(lake, hook, "ledger", properties)
+    if change == "compaction":
+        compact(lake)
+    elif change == "delete":
+        lake.load().delete("ts > '2026-03-01T10:00:00+00:00'")
+    else:
+        lake.load().overwrite(rows("10:40"))
+    append_and_expire(lake, times=0 if change == "overwrite" else 2)
+    lake.expire()
+    assert hook.get_watermark(ORDERS).time == at("10:00")
+    assert hook.publish_watermark(ORDERS).state != "rolled back"
+
+
+def test_a_rollback_is_found_without_a_ledger_and_under_wrong_clocks(lake):
+    lake.create(properties=MERGING)
+    first = lake.append("08:10")
+    publish(lake, "10:10")
+    roll_back(lake, first)
+    for committed in ("2030-01-01", "2020-01-01", "2025-01-01"):
+        lake.append("11:10", committed=committed)
+    lake.expire()
+    assert publish(lake).state == "rolled back"
+
+
+def test_a_poll_through_rest_goes_on_without_rights_to_the_old_files(lake, hook, rest):
+    published_at_ten(lake, hook, "table", MERGING)
+    append_and_expire(lake)
+    rest.vends_credentials = False
+    assert IcebergWatermarkHook("rest").get_watermark(ORDERS).time == at("10:00")
+
+
+def test_a_reset_drops_every_tag_that_a_rollback_undid_however_much_has_expired(lake, hook):
+    lake.create(tag_retention="3650d")
+    publish(lake, "08:20")
+    kept = lake.append("08:30")
+    for time in ("09:20", "09:30", "10:20"):
+        publish(lake, time)
+    roll_back(lake, kept)
+    append_and_expire(lake)
+    hook.reset_watermark(ORDERS, at("10:00"))
+    assert list(hook.get_status(ORDERS).tags.values()) == ["watermark-20260301T0800Z"]
+
+
+def test_a_declared_table_that_is_overwritten_and_expired_keeps_its_watermark(lake, hook):
+    lake.create(event_time_column=None, mode="declared")
+    for day in (2, 3):
+        lake.load().overwrite(rows("08:10")) if day > 2 else lake.append("08:10")
+        lake.expire()
+        assert hook.declare_watermark(ORDERS, through=at(f"2026-03-0{day}")).advanced
+
+
+@pytest.mark.parametrize("filter_", ["true", "ts > '2026-03-01T12:00:00+00:00'"], ids=["whole", "part"])
+def test_the_append_of_an_overwrite_is_no_evidence_once_its_removal_has_expired(lake, filter_):
+    lake.create()
+    publish(lake, "09:10", "12:10")
+    lake.load().overwrite(rows("12:10"), filter_)
+    lake.expire()
+    assert publish(lake).watermark.time == at("09:00")
+    lake.append("13:10")
+    lake.expire()
+    assert publish(lake).watermark.time == at("13:00")

@@ -104,3 +104,32 @@ def test_it_is_never_ahead_of_a_publisher_that_sees_every_commit(lake, hidden, s
         lake.append(at("10:00") + timedelta(minutes=30 * step))
         ours, theirs = hidden.publish(), full.publish()
         assert ours == theirs if only_appends else ours is None or (theirs and ours <= theirs)
+
+
+@pytest.mark.parametrize("seen", [True, False], ids=["old rows", "new rows"])
+def test_the_append_of_an_overwrite_is_no_evidence(lake, hidden, seen):
+    lake.create()
+    lake.append("09:05")
+    hidden.publish()
+    lake.append("09:10", "12:10")
+    if seen:
+        hidden.publish()
+    lake.load().overwrite(rows("12:10"), "ts > '2026-03-01T12:00:00+00:00'")
+    assert hidden.publish() == at("09:00")
+    append(lake, "13:10")
+    assert hidden.publish() == at("13:00")
+
+
+def test_an_overwrite_of_every_row_cannot_be_told_from_a_replacement_and_holds(lake, hidden):
+    lake.create()
+    lake.append("09:10")
+    hidden.publish()
+    lake.load().overwrite(rows("12:10"))
+    assert hidden.publish() is None
+
+
+def test_an_overwrite_is_no_evidence_at_the_first_publish(lake, hidden):
+    lake.create()
+    lake.append("09:10", "12:10")
+    lake.load().overwrite(rows("12:10"), "ts > '2026-03-01T12:00:00+00:00'")
+    assert hidden.publish() is None

@@ -16,7 +16,7 @@ from pyiceberg.utils.config import Config, merge_config
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.formats.iceberg.clients.rest import fetch_table
 from airflow_watermark.formats.iceberg.faults import translated
-from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable, read_metadata_file
+from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, LoadedTable, decompressed, read_file
 from airflow_watermark.remote.limits import Limits
 
 _CLIENTS = {
@@ -105,7 +105,9 @@ def load_if_changed(
             return None
         metadata, config = answer.parsed(), answer.config or {}
         io = answer.file_io(catalog, metadata) if credentials else lambda: load_table(catalog, name).io()
-        return LoadedTable(catalog, name, metadata, cache(io), config.get("token"), answer.etag)
+        return LoadedTable(
+            catalog, name, metadata, cache(io), config.get("token"), answer.etag, not credentials
+        )
     if (path := metadata_location(catalog, name)) is None:
         return from_pyiceberg(catalog.load_table(name))  # This also raises the catalog's own errors.
     if last and path == last.metadata.path:
@@ -124,7 +126,7 @@ def from_pyiceberg(table: Table, without: set[str] | None = None) -> LoadedTable
 
 def read_current_file(io: FileIO, path: str) -> bytes:
     try:
-        return read_metadata_file(io, path)
+        return decompressed(read_file(io, path), path)
     except FileNotFoundError:
         # A writer may have committed and cleaned up since the catalog answered.
         raise UnavailableError(

@@ -53,7 +53,7 @@ def commit_file(table: LoadedTable, change: Change, check: Callable[[IcebergMeta
             raise Conflict("its Hive locks were turned off")
         if not (change.properties or change.drop_properties or refs.ref_changes(current, change)):
             return None
-        content, dropped_files = _next_file(data, current, change, ManifestReader(table.io))
+        content, dropped_files = _next_file(data, current, change, ManifestReader(table))
         if property_as_bool(current.properties, "write.metadata.delete-after-commit.enabled", False):
             obsolete.extend(dropped_files)
         with table.io().new_output(path := _next_location(current)).create() as stream:

@@ -1,37 +1,26 @@
 """Tells what a snapshot did to the rows: from its summary where that is plausible, else from manifests."""
 
-import threading
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import islice, pairwise
 
-from airflow_watermark.exceptions import WatermarkError
+from airflow_watermark.formats.iceberg.history import MetadataHistory
 from airflow_watermark.formats.iceberg.lineage import Lineage
 from airflow_watermark.formats.iceberg.manifests import ADDED, ManifestEntry, ManifestReader
-from airflow_watermark.formats.iceberg.metadata import (
-    IcebergMetadata,
-    IcebergSnapshot,
-    LoadedTable,
-    read_metadata_file,
-)
+from airflow_watermark.formats.iceberg.metadata import IcebergSnapshot
 from airflow_watermark.model.commits import Kind
 from airflow_watermark.model.log import Bounds
 
-_ONE_SNAPSHOT_PER_COMMIT = ("flink.job-id", "spark.app.id", "kafka.connect.commit-id")
-#: Older metadata files opened to lengthen a short metadata log. As many as it holds by default.
-_MOST_METADATA_FILES = 100
+_ONE_SNAPSHOT_PER_COMMIT = ("flink.job-id", "spark.app.id", "kafka.connect.commit-id", "trino_query_id")
 
 
 class KindReader:
-    def __init__(self, table: LoadedTable, lineage: Lineage, manifests: ManifestReader) -> None:
-        self._table = table
+    def __init__(
+        self, lineage: Lineage, manifests: ManifestReader, history: Callable[[], MetadataHistory]
+    ) -> None:
         self._lineage = lineage
         self._manifests = manifests
-        self._lock = threading.Lock()
-        log = table.metadata.metadata_log
-        self._times = sorted(version.timestamp_ms for version in log)
-        self._older = [log[0].metadata_file] if log else []
-        self._opened = 0
+        self._history = history
 
     def of(self, snapshot: IcebergSnapshot, event_times: Callable[[ManifestEntry], Bounds]) -> Kind:
         operation = snapshot.note("operation").lower()
@@ -58,7 +47,11 @@ class KindReader:
             return False
         if _claims_removal(snapshot) or operation == "append":
             return _claims_removal(snapshot)
-        return bool(self._removed(snapshot))
+        return self._has_expired(snapshot) or bool(self._removed(snapshot))
+
+    def _has_expired(self, snapshot: IcebergSnapshot) -> bool:
+        """Then its manifests may be gone."""
+        return snapshot.snapshot_id not in self._lineage.by_id
 
     def _removed(self, snapshot: IcebergSnapshot) -> list[ManifestEntry]:
         parent = self._lineage.parent(snapshot)
@@ -71,15 +64,17 @@ class KindReader:
         self, snapshot: IcebergSnapshot, event_times: Callable[[ManifestEntry], Bounds]
     ) -> bool:
         """pyiceberg's overwrite and upsert are one commit of a removal and up to two appends."""
-        if any(snapshot.note(key) for key in _ONE_SNAPSHOT_PER_COMMIT):
+        if is_one_commit(snapshot):
             return False
         chain = list(islice(self._lineage.ancestors(snapshot), 4))
+        if len(chain) < 3 and chain[-1].sequence != 1 and (longer := self._history().extend(self._lineage)):
+            chain = list(islice(longer.ancestors(longer.by_id[snapshot.snapshot_id]), 4))
         for index, earlier in enumerate(chain[1:3], 1):
             if self._removes_files(earlier):
-                times = self._commit_times(chain[-1].timestamp_ms)
+                times = self._history().commit_times(chain[-1].timestamp_ms)
                 if times and times[0] <= earlier.timestamp_ms:
                     return not self._has_end_of_commit(chain[: index + 1], times)
-                return not self._only_newer_rows(snapshot, earlier, event_times)
+                return self._has_expired(earlier) or not self._only_newer_rows(snapshot, earlier, event_times)
         return False
 
     def _has_end_of_commit(self, chain: Sequence[IcebergSnapshot], times: Sequence[int]) -> bool:
@@ -93,19 +88,6 @@ class KindReader:
             bisect_left(times, earlier.timestamp_ms) < bisect_left(times, later.timestamp_ms)
             for later, earlier in pairwise(chain)
         )
-
-    def _commit_times(self, back_to: int) -> list[int]:
-        """The times of past metadata files. Where their log is cut short, the oldest one continues it."""
-        with self._lock:
-            while self._older and self._times[0] > back_to and self._opened < _MOST_METADATA_FILES:
-                path, self._opened = self._older.pop(), self._opened + 1
-                try:
-                    log = IcebergMetadata(read_metadata_file(self._table.io(), path), path).metadata_log
-                except (FileNotFoundError, PermissionError, WatermarkError):
-                    break
-                self._times = sorted({*self._times, *(version.timestamp_ms for version in log)})
-                self._older = [version.metadata_file for version in log[:1]]
-            return self._times
 
     def _only_newer_rows(
         self,
@@ -122,6 +104,11 @@ class KindReader:
             return False
         # Bounds in another unit are a thousand times out.
         return max(known[1]) < min(known[0]) < 10 * min(known[1])
+
+
+def is_one_commit(snapshot: IcebergSnapshot) -> bool:
+    """Whether its writer is one that never splits an overwrite into several snapshots."""
+    return any(snapshot.note(key) for key in _ONE_SNAPSHOT_PER_COMMIT)
 
 
 def _claims_removal(snapshot: IcebergSnapshot) -> bool:

@@ -1,9 +1,10 @@
 """The ancestry of a table's main branch, and whether a snapshot belongs to it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 
+from airflow_watermark._lazy import lazy
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.iceberg.manifests import ManifestReader
 from airflow_watermark.formats.iceberg.metadata import IcebergMetadata, IcebergSnapshot
@@ -14,13 +15,19 @@ _PARENTS_TRIED = 8
 
 
 class Lineage:
-    def __init__(self, metadata: IcebergMetadata, manifests: ManifestReader) -> None:
+    def __init__(
+        self,
+        metadata: IcebergMetadata,
+        manifests: ManifestReader,
+        snapshots: Mapping[int, IcebergSnapshot] | None = None,
+    ) -> None:
+        """``snapshots`` may have expired ones beside those of the metadata."""
         self._uuid = metadata.uuid
         self._manifests = manifests
-        self.by_id, self.head = metadata.snapshots, metadata.head
+        self.by_id = snapshots or metadata.snapshots
+        self.head = metadata.head and self.by_id[metadata.head.snapshot_id]
         self._found_parents: dict[int, int | None] = {}
         self._in_order: tuple[list[IcebergSnapshot], dict[int, int]] | None = None
-        self._root: tuple[IcebergSnapshot, int | None] | None = None
 
     def ancestors(self, start: IcebergSnapshot | None = None) -> Iterator[IcebergSnapshot]:
         """The retained ancestors of main, or of ``start``, newest first."""
@@ -43,21 +50,25 @@ class Lineage:
             self._found_parents[snapshot.snapshot_id] = self._find_parent(snapshot)
         return self._found_parents[snapshot.snapshot_id]
 
-    def root(self) -> tuple[IcebergSnapshot, int | None]:
-        """The oldest retained ancestor, and how many rows the table had before it."""
-        if self._root is None:
-            *_, root = self.ancestors()
-            before: int | None = _rows_before(root)
-            is_first = before == 0 and root.sequence == 1
-            if not (before or is_first) and (self.parent_id(root) is None or not root.count("total-records")):
-                before = self._rows_before_by_files(root)
-            self._root = root, before
-        return self._root
+    @lazy
+    def oldest(self) -> IcebergSnapshot:
+        """The oldest retained ancestor. There must be a head."""
+        *_, oldest = self.ancestors()
+        return oldest
+
+    @lazy
+    def rows_before_oldest(self) -> int | None:
+        root = self.oldest
+        before = _rows_before(root)
+        is_first = before == 0 and root.sequence == 1
+        if not (before or is_first) and (self.parent_id(root) is None or not root.count("total-records")):
+            return self._rows_before_by_files(root)
+        return before
 
     @property
     def truncated(self) -> bool:
         """Whether the oldest ancestor had a parent."""
-        root, before = self.root()
+        root, before = self.oldest, self.rows_before_oldest
         if self.parent_id(root) is not None:
             return True
         return root.sequence > 1 if before is None else before > 0
@@ -68,17 +79,20 @@ class Lineage:
             return total
         return _from_files(lambda: self._manifests.rows(snapshot), total or None)
 
+    def has_ancestor(self, snapshot_id: int) -> bool:
+        return any(snapshot_id in (s.snapshot_id, s.parent_snapshot_id) for s in self.ancestors())
+
     def descends_from(self, snapshot_id: int, anchor: Anchor | None) -> bool | None:
         if self.head is None or (anchor and anchor.table_uuid != self._uuid):
             return False
-        if any(snapshot_id in (s.snapshot_id, s.parent_snapshot_id) for s in self.ancestors()):
+        if self.has_ancestor(snapshot_id):
             return True
         position, total = (anchor.position, anchor.total_records) if anchor else (None, None)
         if retained := self.by_id.get(snapshot_id):
             position, total = retained.position, total or self.total_rows(retained)
         if position is None:
             return None if self.truncated else False
-        root, before = self.root()
+        root, before = self.oldest, self.rows_before_oldest
         if root.position <= position:
             return False  # The unbroken chain passes its place without it.
         if not self.truncated and total != 0:

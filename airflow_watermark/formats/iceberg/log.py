@@ -1,6 +1,7 @@
 """An Iceberg table as a ``Log``."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 
 import pyarrow as pa
@@ -12,23 +13,31 @@ from airflow_watermark.formats.iceberg import fields as columns
 from airflow_watermark.formats.iceberg import refs
 from airflow_watermark.formats.iceberg.catalogs import from_pyiceberg
 from airflow_watermark.formats.iceberg.file_commit import clock_dispute
-from airflow_watermark.formats.iceberg.kinds import KindReader
+from airflow_watermark.formats.iceberg.history import MetadataHistory
+from airflow_watermark.formats.iceberg.kinds import KindReader, is_one_commit
 from airflow_watermark.formats.iceberg.lineage import Lineage
 from airflow_watermark.formats.iceberg.manifests import ADDED, DELETED, ManifestEntry, ManifestReader
 from airflow_watermark.formats.iceberg.metadata import IcebergSnapshot, LoadedTable
 from airflow_watermark.formats.iceberg.store import PropertyStore
-from airflow_watermark.formats.iceberg.unlisted import UnlistedCommit, find_unlisted
+from airflow_watermark.formats.iceberg.unlisted import (
+    UnlistedCommit,
+    find_unlisted,
+    lacks_rows_of,
+    may_hide_removal,
+)
 from airflow_watermark.model.commits import UNLISTED, Anchor, CommitKey, Entry, Kind, Position, Retention
-from airflow_watermark.model.log import Bounds, Change, DataFile, Field, Log, StateStore
+from airflow_watermark.model.history_log import HistoryLog
+from airflow_watermark.model.log import Bounds, Change, DataFile, Field, StateStore
 
 
-class IcebergLog(Log):
+class IcebergLog(HistoryLog):
     def __init__(self, table: LoadedTable) -> None:
         self._table = table
         self._metadata = metadata = table.metadata
-        self._manifests = manifests = ManifestReader(table.io)
+        self._manifests = manifests = ManifestReader(table)
         self._lineage = lineage = Lineage(metadata, manifests)
-        self._kinds = cache(lambda: KindReader(table, lineage, manifests))
+        self._history = history = cache(lambda: MetadataHistory(table, lineage, manifests))
+        self._kinds = KindReader(lineage, manifests, history)
         self._unlisted: dict[CommitKey, UnlistedCommit] = {}
         self.identity = metadata.uuid
         self.location = metadata.location
@@ -46,11 +55,37 @@ class IcebergLog(Log):
     def retention(self) -> Retention | None:
         if self.head is None:
             return None
-        root, before = self._lineage.root()
+        root, before = self._lineage.oldest, self._lineage.rows_before_oldest
         return Retention(_entry(root, self._lineage.parent_id(root)), self._lineage.truncated, before == 0)
 
     def descends_from(self, snapshot_id: int, anchor: Anchor | None) -> bool | None:
-        return self._lineage.descends_from(snapshot_id, anchor)
+        found = self._lineage.descends_from(snapshot_id, anchor)
+        if found is None and anchor is None and (tagged := self._lineage.by_id.get(snapshot_id)):
+            return self.trace(Anchor(snapshot_id, tagged.position, None, self.identity))
+        return found
+
+    def trace(self, anchor: Anchor, *, by_rows: bool = False) -> bool | None:
+        if self.head is None:
+            return None
+        found = self._history().descends_from(anchor)
+        # A catalog that keeps no metadata log hides rewrites between any two publishes.
+        if found is None and by_rows and self._metadata.metadata_log:
+            with suppress(MalformedStateError, PermissionError):
+                return False if lacks_rows_of(self._manifests, self._lineage.oldest, anchor) else None
+        return found
+
+    def last_undone(self) -> int | None:
+        kept = {snapshot.snapshot_id for snapshot in self._lineage.ancestors()}
+        for entry in reversed(self._metadata.snapshot_log):
+            snapshot = None if entry.snapshot_id in kept else self._lineage.by_id.get(entry.snapshot_id)
+            is_compaction = snapshot and snapshot.note("operation") == "replace"
+            if (
+                snapshot
+                and not is_compaction
+                and self._lineage.descends_from(entry.snapshot_id, None) is False
+            ):
+                return entry.snapshot_id
+        return None
 
     def can_read(self, snapshot_id: int) -> bool:
         return snapshot_id in self._lineage.by_id
@@ -64,7 +99,19 @@ class IcebergLog(Log):
 
         if unlisted := self._unlisted.get(entry.key):
             return unlisted.kind
-        return self._kinds().of(self._snapshot(entry), event_times)
+        return self._kinds.of(self._snapshot(entry), event_times)
+
+    def may_end_overwrite(self, entry: Entry, after: Anchor | None) -> bool:
+        snapshot = self._lineage.oldest
+        if entry.id != snapshot.snapshot_id or entry.key in self._unlisted or is_one_commit(snapshot):
+            return False
+        if after and after.position >= entry.position:
+            after = None
+        if snapshot.sequence == 1 or (after is None and self._metadata.metadata_log):
+            return False
+        if self._history().extend(self._lineage):
+            return False  # Its kind allows for what came before it.
+        return may_hide_removal(self._manifests, snapshot, after)
 
     def fields(self) -> Sequence[Field]:
         return list(columns.fields_of(self._metadata.schema))
@@ -100,7 +147,7 @@ class IcebergLog(Log):
         )
 
     def unlisted(self, after: Anchor | None) -> Sequence[Entry] | None:
-        root, _ = self._lineage.root()
+        root = self._lineage.oldest
         try:
             found = find_unlisted(self._manifests, root, after)
         except (MalformedStateError, PermissionError):

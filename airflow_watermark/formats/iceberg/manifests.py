@@ -5,16 +5,15 @@ Not through pyiceberg, which takes a file that was cut short for a shorter one.
 
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import fastavro
-from pyiceberg.io import FileIO
 
 from airflow_watermark.exceptions import MalformedStateError
 from airflow_watermark.formats.files import damaged, named_faults
-from airflow_watermark.formats.iceberg.metadata import IcebergSnapshot
+from airflow_watermark.formats.iceberg.metadata import IcebergSnapshot, LoadedTable
 
 EXISTING, ADDED, DELETED = range(3)
 
@@ -43,6 +42,8 @@ class ManifestEntry(NamedTuple):
     file: dict[str, Any]
     #: That of the commit that added it. None where an older writer did not keep it.
     sequence: int | None
+    #: Whether compaction wrote it. Java then gives its rows the sequence number that they had.
+    is_compacted: bool
 
     @property
     def path(self) -> str:
@@ -58,10 +59,9 @@ class ManifestEntry(NamedTuple):
 
 
 class ManifestReader:
-    def __init__(self, io: Callable[[], FileIO]) -> None:
-        self._io = io
+    def __init__(self, table: LoadedTable) -> None:
         # A commit's kind and then its files are asked for in turn.
-        self._content = lru_cache(maxsize=64)(self._fetch)
+        self._content = lru_cache(maxsize=64)(table.read)
 
     def listed(self, snapshot: IcebergSnapshot) -> list[Manifest]:
         path = self._list_path(snapshot)
@@ -89,7 +89,10 @@ class ManifestReader:
                 snapshot_id = record.get("snapshot_id") or manifest.added_by
                 inherited = manifest.sequence if record["status"] == ADDED else None
                 sequence = record.get("file_sequence_number") or inherited
-                yield ManifestEntry(record["status"], snapshot_id, manifest, record["data_file"], sequence)
+                compacted = 0 < (record.get("sequence_number") or 0) < (sequence or 0)
+                yield ManifestEntry(
+                    record["status"], snapshot_id, manifest, record["data_file"], sequence, compacted
+                )
 
     def changed_by(self, snapshot: IcebergSnapshot, *, claims_rows: bool = False) -> Iterator[ManifestEntry]:
         """The files that it added or deleted. Its manifests may also carry older ones."""
@@ -157,10 +160,6 @@ class ManifestReader:
                 "writer. The watermark holds for as long as its commit is needed."
             )
         return snapshot.manifest_list
-
-    def _fetch(self, path: str) -> bytes:
-        with self._io().new_input(path).open() as stream:
-            return stream.read()
 
 
 def _records(content: bytes) -> Iterator[dict[str, Any]]:

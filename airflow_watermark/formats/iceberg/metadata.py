@@ -176,11 +176,24 @@ class LoadedTable:
     #: What a REST catalog gave for commits to this table, and for the next poll.
     token: str | None = field(default=None, repr=False)
     etag: str | None = None
+    #: It was polled through a REST catalog, which takes no rights to the storage, or even a way to reach it.
+    may_lack_rights: bool = False
+
+    def read(self, path: str) -> bytes:
+        try:
+            return read_file(self.io(), path)
+        except Exception as error:
+            if self.may_lack_rights and not isinstance(error, FileNotFoundError):
+                raise PermissionError(f"{path} cannot be read ({type(error).__name__})") from None
+            raise
 
 
-def read_metadata_file(io: FileIO, path: str) -> bytes:
+def read_file(io: FileIO, path: str) -> bytes:
     with io.new_input(path).open() as stream:
-        data = stream.read()
+        return stream.read()
+
+
+def decompressed(data: bytes, path: str) -> bytes:
     with _parsing(path):
         return gzip.decompress(data) if path.endswith((".gz", ".gz.metadata.json")) else data
 

@@ -90,7 +90,7 @@ def stranded_snapshots(
     suspects -= {tag["snapshot-id"] for tag in changes.added.values()}
     if not (suspects and lineage.truncated):
         return []
-    root, _ = lineage.root()
+    root = lineage.oldest
     forks = {*main, root.parent_snapshot_id} - {None}
 
     def is_stranded(snapshot_id: int) -> bool:

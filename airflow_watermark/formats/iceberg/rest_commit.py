@@ -71,7 +71,7 @@ def _commit(table: LoadedTable, current: IcebergMetadata, change: Change) -> Non
 def _commit_refs(
     table: LoadedTable, current: IcebergMetadata, changes: refs.RefChanges, first: Sequence[_Update] = ()
 ) -> TableAnswer:
-    manifests, tags = ManifestReader(table.io), refs.our_tags(current)
+    manifests, tags = ManifestReader(table), refs.our_tags(current)
     required: dict[str, int | None] = {name: tags.get(name) for name in (*changes.removed, *changes.added)}
     stranded = refs.stranded_snapshots(current, manifests, changes)
     # Main must not be rolled back to a snapshot that goes. And a table with none can have no fence.

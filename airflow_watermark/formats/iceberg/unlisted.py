@@ -69,6 +69,34 @@ def find_unlisted(
     return [_commit(by_sequence[number], range(number, number + 1)) for number in reversed(between)]
 
 
+def may_hide_removal(reader: ManifestReader, root: IcebergSnapshot, after: Anchor | None) -> bool:
+    """Whether a commit between ``after``, or the table's start, and ``root`` may have removed rows."""
+    if not root.sequence:
+        return after is not None and reader.rows_before(root) < (after.total_records or 0)
+    if after and after.position.sequence == root.sequence - 1:
+        return False
+    found = find_unlisted(reader, root, after)
+    return found is None or any(len(commit.sequences) > 1 or not commit.manifests for commit in found)
+
+
+def lacks_rows_of(reader: ManifestReader, root: IcebergSnapshot, anchor: Anchor) -> bool:
+    """Whether ``root`` has fewer of the anchor's rows, none of its files, and no sign of a rewrite."""
+    last, older_rows = anchor.position.sequence, 0
+    if not 0 < last < root.sequence:
+        return False
+    for manifest in reader.listed(root):
+        if manifest.has_deletes or (manifest.sequence < last and manifest.rows):
+            older_rows += 0 if manifest.has_deletes else manifest.rows
+            continue
+        for entry in reader.files(manifest):
+            if entry.sequence is None or entry.sequence == last or entry.is_compacted:
+                return False
+            if entry.status == DELETED and manifest.sequence > last:
+                return False
+            older_rows += entry.rows if entry.sequence < last and entry.status != DELETED else 0
+    return older_rows < (anchor.total_records or 0)
+
+
 def _commit(files: Sequence[ManifestEntry], sequences: range) -> UnlistedCommit:
     newest = max(files, key=lambda entry: entry.sequence or 0, default=None)
     # No file names the id of a commit that added none, and real ids are positive.
