@@ -28,6 +28,7 @@ from airflow_watermark.status.history import HistoryReader
 from airflow_watermark.store.contract import PartitionRecord, Update
 from airflow_watermark.store.ledger.location import open_ledger
 from airflow_watermark.store.ledger.sql import SqlLedger
+from airflow_watermark.tools.backtest.scores import Goal
 from benchmarks import tables
 from benchmarks.targets import Target, judge
 from tests.support import engine
@@ -122,7 +123,7 @@ def reading(folder: Path) -> tuple[list[Target], SqlLedger, str]:
     publish()
     unchanged = measure(publish)
     late = measure(lambda: engine.find_late(catalog, name, ledger=ledger))
-    backtest = measure(lambda: engine.read_history(catalog, name, interval=_EVERY, ledger=ledger))
+    backtest = measure(lambda: engine.backtest(catalog, name, Goal(0.001), every=_EVERY, ledger=ledger))
     table = engine.table_of(catalog, name, ledger)
     page = measure(HistoryReader(table.ref, lambda: table).read)
 

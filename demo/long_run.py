@@ -1,25 +1,24 @@
 """
 The same goal over the first months of 2013, against the fixed delay that hindsight would pick for them.
 
-It is the backtest's replay of the rule, with no table and no Airflow, so that it fits beside the demo.
+It runs the real publisher with no table and no Airflow, so that it fits beside the demo.
 """
 
 import json
 import sys
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from airflow_watermark.model.commits import Findings, Position, Span
-from airflow_watermark.model.times import DAY, HOUR, MINUTE, iso, to_millis
-from airflow_watermark.store.settings import as_properties, parse_settings
-from airflow_watermark.tools.backtest.releases import release_times, replay
-from airflow_watermark.tools.backtest.scores import Goal, Partitions, Score
-from airflow_watermark.tools.backtest.trace import Landing, Trace
-from demo.flights import NEW_YORK, Flight, load_flights
+import pyarrow as pa
+
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.commits import Span
+from airflow_watermark.model.times import DAY, MINUTE, to_millis
+from airflow_watermark.simulation import simulate
+from airflow_watermark.store.setting_values import goal
+from airflow_watermark.tools.backtest.scores import Goal, Partitions
+from demo.flights import NEW_YORK, load_flights
 
 #: That of the example publisher.
 GOAL = "99%"
@@ -42,38 +41,26 @@ class LongRun(NamedTuple):
 
 def measure(days: int) -> LongRun:
     """Over the first `days` of the year, less those in which it learns."""
-    scored_from = to_millis(START) + LEARNING_DAYS * DAY
-    settings = parse_settings(as_properties({"event-time-column": "scheduled_at", "completeness": GOAL}))
     # A day more, so that the last hours have their late rows and their release.
     flights = load_flights(START, START + timedelta(days=days + 1))
-    trace = Trace(list(_landings(flights)), settings, _EVERY)
-    hours = Partitions(
-        Trace(trace.landings, parse_settings({"watermark.valid-from": iso(scored_from)}), _EVERY)
+    events = [to_millis(flight.event_time) for flight in flights]
+    # As with the demo's writer, a row that arrives just as a commit is made is in it.
+    arrivals = [to_millis(flight.arrival_time) - 1 for flight in flights]
+    rows = pa.table({"event_time": events, "arrival_time": arrivals})
+    releases = simulate(rows, settings={"completeness": GOAL, "event_time_unit": "ms"}, commit_every="5min")
+    starts, times = (column.cast(pa.int64()).to_pylist() for column in releases.columns)
+
+    commits = sorted(
+        (arrival - arrival % _EVERY + _EVERY, [Span(None, event, event, 1)])
+        for event, arrival in zip(events, arrivals, strict=True)
     )
+    hours = Partitions(commits, Boundaries(), to_millis(START) + LEARNING_DAYS * DAY)
     period = slice((days - LEARNING_DAYS) * 24)
-
-    def fixed(delay: int) -> Score:
-        return hours.score([end + delay for end in hours.ends], period)
-
-    ours = hours.score(release_times(replay(trace, settings), hours.ends), period)
-    delays, goal = range(0, DAY, _EVERY), Goal(settings.late_budget)
-    best = delays[bisect_left(delays, True, key=lambda delay: goal.met_by(fixed(delay)))]
+    ours = hours.score({start: time for start, time in zip(starts, times, strict=True) if time}, period)
+    best = hours.best_fixed_delay(Goal(round(1 - goal(GOAL, what="GOAL"), 10)), period)
+    fixed = hours.score(hours.after_delay(best), period)
     waits = ours.mean_wait / MINUTE, ours.p95_wait / MINUTE
-    return LongRun(
-        ours.partitions // 24, ours.rows, ours.late_rows, *waits, fixed(best).late_rows, best // MINUTE
-    )
-
-
-def _landings(flights: Sequence[Flight]) -> Iterator[Landing]:
-    """A commit for each five minutes that had rows, as the demo's writer makes."""
-    commits = defaultdict[int, defaultdict[int, list[int]]](lambda: defaultdict(list))
-    for flight in flights:
-        event, arrival = to_millis(flight.event_time), to_millis(flight.arrival_time)
-        commits[arrival + -arrival % _EVERY][event - event % HOUR].append(event)
-    for number, (time, hours) in enumerate(commits.items(), 1):
-        spans = [Span(None, min(times), max(times), len(times)) for times in hours.values()]
-        rows = Counter({start: len(times) for start, times in hours.items()})
-        yield Landing(number, Position(number, time), Findings(), None, rows, spans=spans)
+    return LongRun(ours.partitions // 24, ours.rows, ours.late_rows, *waits, fixed.late_rows, best // MINUTE)
 
 
 if __name__ == "__main__":

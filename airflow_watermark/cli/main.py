@@ -34,7 +34,7 @@ COMMANDS = {
     "reset": "Set a watermark by hand, up or down.",
     "move": "Move a table's settings and watermark between the table and the ledger.",
     "ledger": "Show which ledger this is, or adopt it after a loss.",
-    "backtest": "Replay a table's history to compare settings.",
+    "backtest": "Replay a table's history under auto, its own settings and a fixed delay.",
 }
 
 

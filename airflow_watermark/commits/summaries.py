@@ -34,8 +34,6 @@ class SummaryRequest:
     count_from: int = EARLIEST
     digests: bool = False
     sources: bool = True
-    #: Make digests if every file is opened anyway, which saves a backtest from opening them again.
-    spare_digests: bool = False
 
 
 EXACT = SummaryRequest(count_before=LATEST)
@@ -86,13 +84,12 @@ class Summariser:
             Cells(self.settings.boundaries, need.cuts),
         )
         fields = self._fields(source)
-        files = [(file, self._from_bounds(file, source, limit)) for file in listed(fields)]
-        digests = need.digests or (need.spare_digests and not any(span for _, span in files))
-        tally = Tally(self.settings, cells, limit=limit, digests=digests)
-        for file, span in files:
+        tally = Tally(self.settings, cells, limit=limit, digests=need.digests)
+        for file in listed(fields):
+            span = self._from_bounds(file, source, limit)
             if span and not span.rows:
                 tally.see(span.source)
-            elif span and not digests and self._is_counted(span, need):
+            elif span and not need.digests and self._is_counted(span, need):
                 tally.add_span(span)
             else:
                 self._scan(tally, file, source)

@@ -1,4 +1,4 @@
-"""A table in memory that only grows, for simulations. It has no home of its own, and is for one thread."""
+"""A table in memory that only grows, for replays. It has no home of its own, and is for one thread."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -20,12 +20,13 @@ class MemoryLog(Log):
         self.properties = properties
         self.head: Entry | None = None
         self._fields = fields
-        self._commits: list[tuple[Entry, Sequence[DataFile]]] = []
+        self._commits: list[tuple[Entry, Sequence[DataFile], Kind]] = []
 
-    def append(self, committed_at: int, files: Sequence[DataFile]) -> None:
+    def append(self, committed_at: int, files: Sequence[DataFile], kind: Kind = Kind.APPEND) -> Entry:
         number = len(self._commits) + 1
         self.head = Entry(CommitKey(Position(number, committed_at), number), number - 1 or None)
-        self._commits.append((self.head, files))
+        self._commits.append((self.head, files, kind))
+        return self.head
 
     def entries(self) -> Iterator[Entry]:
         return (self._commits[index][0] for index in reversed(range(self.head.id if self.head else 0)))
@@ -40,7 +41,7 @@ class MemoryLog(Log):
         return self.head is not None and 1 <= snapshot_id <= self.head.id
 
     def kind(self, entry: Entry, time: Field | None) -> Kind:
-        return Kind.APPEND
+        return self._commits[entry.id - 1][2]
 
     def fields(self) -> Sequence[Field]:
         return self._fields

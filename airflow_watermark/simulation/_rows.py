@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from airflow_watermark.commits.columns import find_columns
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.memory import MemoryLog
 from airflow_watermark.model.log import Bounds, DataFile, Field, FieldType
 from airflow_watermark.model.times import FUTURE_TOLERANCE, PLACEHOLDER_BEFORE
-from airflow_watermark.policies.auto.arrays import Array
 from airflow_watermark.store.contract import KEEP_PARTITIONS
 from airflow_watermark.store.settings import EVENT_TIME_COLUMN, PREFIX, as_properties, parse_settings
 
+SOURCE = "source"
 _SOURCE_COLUMN = PREFIX + "source-column"
 _EVENT, _SOURCE = 1, 2
 #: These say how to read a real table's columns. Here the times have been read by then.
@@ -23,13 +24,19 @@ _NOT_STORED = ("event-time-unit", "event-time-format", "arrival-column", "store"
 
 
 class Rows:
-    def __init__(self, rows: pa.Table, settings: Mapping[str, object], every: int) -> None:
+    def __init__(
+        self, rows: pa.Table, settings: Mapping[str, object], every: int, source_column: str | None
+    ) -> None:
         if not hasattr(rows, "__arrow_c_stream__"):
             raise ConfigurationError(f"rows is a {type(rows).__name__}. Pass an Arrow table.")
         rows = pa.table(rows)
         given = as_properties(settings)
         if any(_is_source(name) and not value for name, value in (settings or {}).items()):
             given[_SOURCE_COLUMN] = ""
+        if source_column != SOURCE:
+            given[_SOURCE_COLUMN] = source_column or ""
+            if source_column:
+                _column(rows, source_column)
         source = given.get(_SOURCE_COLUMN, "source" if "source" in rows.column_names else "").strip()
         given |= {EVENT_TIME_COLUMN: "event_time", _SOURCE_COLUMN: source and "source"}
         self._settings = parse_settings(given)
@@ -67,7 +74,7 @@ class Rows:
         ).time
         return pa.chunked_array(column.to_millis(values))
 
-    def _edges(self) -> Array:
+    def _edges(self) -> NDArray[np.int64]:
         """The boundaries around every believable event time."""
         earliest = np.maximum(self._committed - KEEP_PARTITIONS, PLACEHOLDER_BEFORE)
         times = self._event[(earliest <= self._event) & (self._event <= self._committed + FUTURE_TOLERANCE)]

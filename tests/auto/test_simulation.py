@@ -122,3 +122,14 @@ def test_no_rows_give_no_partitions():
 def test_bad_input(rows, options, message):
     with pytest.raises(ConfigurationError, match=message):
         releases(rows, **options)
+
+
+def test_the_source_column_can_be_left_out_or_be_another():
+    stream = generate(np.random.default_rng(3), 0.3, 5, lateness=MINUTE, shards=(1, 1))
+    rows, by_min = stream.stalled(MONDAY + 2 * HOUR, 2 * HOUR, shard=1).table(sources=True), {"policy": "min"}
+    used = releases(rows, settings=by_min)
+    unused = releases(rows, settings=by_min, source_column=None)
+    assert used != unused == releases(rows.drop_columns("source"), settings=by_min)
+    assert used == releases(rows.rename_columns({"source": "shard"}), settings=by_min, source_column="shard")
+    with pytest.raises(ConfigurationError, match="'shrd'"):
+        releases(rows, source_column="shrd")

@@ -12,7 +12,8 @@ from airflow_watermark.model.times import HOUR, to_millis
 from airflow_watermark.policies.auto.learner import Learner
 from airflow_watermark.publish import holds
 from airflow_watermark.store.table_state import load_table_state
-from airflow_watermark.tools.backtest.replay import read_history
+from airflow_watermark.tools.backtest.comparison import backtest
+from airflow_watermark.tools.backtest.scores import Goal
 from tests.support.lake import at, clock
 
 FEBRUARY, OLD = ("2026-02-01", "2026-03-01"), "2026-02-10T08:20"
@@ -79,8 +80,8 @@ def test_its_rows_reach_neither_the_books_nor_a_backtest(table):
         table.end(*FEBRUARY)
         table.publish()
     assert [(record.rows, record.late_rows) for record in table.partitions() if record.rows] == [(1, 0)] * 2
-    landings = read_history(table.table, interval=60_000).trace.landings
-    assert [sum(landing.rows.values()) for landing in landings] == [1, 1]
+    landings = backtest(table.table, Goal(0.001), every=60_000).recording.landings
+    assert [sum(span.rows for span in landing.summary.spans) for landing in landings] == [1, 1]
 
 
 @pytest.mark.parametrize("table", ["ledger"], indirect=True)

@@ -1,23 +1,22 @@
 import shlex
 import shutil
-from xml.etree import ElementTree
 
 import pyarrow as pa
 import pytest
 
 from airflow_watermark.model.times import MINUTE, iso, to_millis
-from airflow_watermark.tools.backtest import search
 from tests.support.lake import Lake, at, clock
 
 ORDERS = "lake.orders"
 START = to_millis(at("00:00"))
+HAND_TUNED = ("watermark.policy", "watermark.window-commits")
 
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     """Three hours of five-minute commits. Shard b stalls twice, for 20 minutes."""
     lake, backlog = Lake(tmp_path_factory.mktemp("backtest")), []
-    lake.create(granularity="5min", window_commits=None)
+    lake.create(granularity="5min", policy="min", window_commits=2)
     for minute in range(0, 180, 5):
         time = iso(START + minute * MINUTE)
         backlog.append(("b", time))
@@ -35,58 +34,44 @@ def history(lake, written):
     return lake
 
 
-def test_it_recommends_settings_that_init_accepts(cli, history, tmp_path):
-    before, chart = history.load().metadata_location, tmp_path / "chart.svg"
-    ran = cli("backtest", ORDERS, "--source-column", "shard", "--completeness", "100%", "--chart", chart)
+def test_it_recommends_settings_that_init_accepts(cli, history):
+    before = history.load().metadata_location
+    ran = cli("backtest", ORDERS, "--source-column", "shard")
     assert (ran.code, history.load().metadata_location) == (0, before)
-    for words in ("N=1, per shard", "(current, defaults)", "fixed delay", "under a week"):
+    for words in ("auto 99.9%, per shard (recommended)", "min, window-commits 2 (current)", "fixed delay"):
         assert words in ran.out
-    assert "R Recommended" in ran.out and "Mean wait, minutes" in ran.out
-    assert {"Recommended", "Fixed delays", ORDERS} <= set(ElementTree.parse(chart).getroot().itertext())
+    assert "under a week" in ran.out
 
     command = shlex.split(ran.out.partition("To set them: ")[2].partition("--catalog")[0])
     assert cli(*command[1:]).code == 0
-    again = cli("backtest", ORDERS, "--completeness", "100", "--json").json
-    assert again["current"] == again["chosen"]
+    assert "watermark.window-commits" not in history.load().properties
+    again = cli("backtest", ORDERS)
+    assert "per shard (recommended, current)" in again.out and "To set them" not in again.out
 
 
 def test_json_has_the_verdict_and_every_figure(cli, history):
     found = cli("backtest", ORDERS, "--source-column", "shard", "--completeness", "0.999", "--json").json
     assert (found["verdict"], found["goal"]["late_share"]) == ("confirmed", 0.001)
-    assert found["set"]["watermark.source-column"] == "shard"
+    assert found["set"] == {"watermark.source-column": "shard", "watermark.completeness": "99.9%"}
     chosen = found["chosen"]
+    assert chosen == found["auto"] and found["set"].items() <= chosen["properties"].items()
     assert chosen["earlier"]["partitions"] + chosen["later"]["partitions"] == found["history"]["partitions"]
-    assert chosen["whole"]["late_rows"] == 0 < found["fixed_delays"][0]["whole"]["late_rows"]
-    assert chosen["whole"]["mean_wait_seconds"] < found["fixed"]["whole"]["mean_wait_seconds"]
+    assert chosen["whole"]["late_rows"] == 0 < found["current"]["whole"]["late_rows"]
+    assert (found["fixed"]["delay_seconds"], found["fixed"]["whole"]["late_rows"]) == (16 * 60, 0)
 
 
-def test_a_source_column_that_is_dropped_is_unset(cli, history):
-    history.set(source_column="shard", expected_sources="a,b,never")
-    found = cli("backtest", ORDERS, "--no-idle-timeout", "--json").json
-    assert found["unset"] == ["watermark.source-column", "watermark.expected-sources"]
-    assert found["current"]["whole"]["unreleased_partitions"] == found["history"]["partitions"]
-
-
-def test_the_command_that_it_prints_moves_a_table_to_and_from_a_goal(cli, history, monkeypatch):
-    def follow(*arguments):
-        ran = cli("backtest", ORDERS, *arguments)
-        assert (
-            cli(*shlex.split(ran.out.partition("To set them: ")[2].partition("--catalog")[0])[1:]).code == 0
-        )
-        return history.load().properties
-
+def test_a_tables_own_goal_is_shown_beside_the_one_asked_for(cli, history):
+    history.load().transaction().remove_properties(*HAND_TUNED).commit_transaction()
     history.set(source_column="shard", completeness="99%")
-    assert cli("backtest", ORDERS, "--json").json["current"]["name"] == "auto 99%, per shard"
-    assert "watermark.completeness" not in follow("--completeness", "100%")
-    monkeypatch.setattr(search, "CLEARLY_SOONER", 1)  # Three hours are too few for auto to win.
-    properties = follow("--completeness", "99.9%")
-    assert (properties["watermark.completeness"], "watermark.window-commits" in properties) == (
-        "99.9%",
-        False,
-    )
+    found = cli("backtest", ORDERS, "--json").json
+    assert [found[key]["name"] for key in ("current", "auto")] == [
+        "auto 99%, per shard",
+        "auto 99.9%, per shard",
+    ]
 
 
 def test_a_table_that_is_proved_by_counts_is_not_replayed_as_auto(cli, history):
+    history.load().transaction().remove_properties(*HAND_TUNED).commit_transaction()
     history.set(policy="counts", completeness="99%")
     found = cli("backtest", ORDERS, "--json").json
     assert found["current"] is None
@@ -100,11 +85,10 @@ def test_a_format_goes_with_its_column(cli, history):
     assert "watermark.event-time-format" in found["unset"]
 
 
-def test_a_short_history_gets_figures_but_no_recommendation(cli, history, tmp_path):
-    ran = cli("backtest", ORDERS, "--last", "1h", "--chart", tmp_path / "chart.svg")
+def test_a_short_history_gets_figures_but_no_recommendation(cli, history):
+    ran = cli("backtest", ORDERS, "--last", "1h")
     assert ran.code == 1
-    assert "too short" in ran.out and "(current, defaults)" in ran.out and "To set them" not in ran.out
-    assert "no chart" in ran.err
+    assert "too short" in ran.out and "(current)" in ran.out and "To set them" not in ran.out
 
 
 def test_an_empty_table_is_too_short(cli, lake):
@@ -117,7 +101,7 @@ def test_an_empty_table_is_too_short(cli, lake):
 def test_spaces_around_the_source_column_do_not_cost_its_lists(cli, history):
     history.set(source_column=" shard ", expected_sources="a,b")
     found = cli("backtest", ORDERS, "--json").json
-    assert (found["set"]["watermark.source-column"], found["unset"]) == ("shard", [])
+    assert sorted(found["unset"]) == ["watermark.policy", "watermark.window-commits"]
     history.set(expected_sources="a,b,never")
     current = cli("backtest", ORDERS, "--source-column", "shard", "--last", "1h", "--json").json["current"]
     assert current["whole"]["unreleased_partitions"] == current["whole"]["partitions"]
@@ -141,7 +125,6 @@ def test_an_old_value_that_is_no_time_is_placed_and_can_be_passed_over(cli, lake
         ("--worst-partition", "nan", "from 50 to 100"),
         ("--publish-every", "0", "10s to 1d"),
         ("--last", "a week", "not a duration"),
-        ("--chart", "chart.png", ".svg"),
         ("--source-column", "shrd", "Did you mean 'shard'"),
         ("--source-column", "", "is empty"),
     ],
@@ -154,7 +137,7 @@ def test_a_mistake_is_explained(cli, lake, option, value, words):
 
 
 def test_a_source_that_has_fallen_silent_is_named(cli, lake):
-    lake.create(source_column="shard", expected_sources="a,b,never,old", retired_sources="old")
+    lake.create(policy="min", source_column="shard", expected_sources="a,b,never,old", retired_sources="old")
     lake.append(("a", "00:00"), ("b", "00:00"), ("old", "00:00"), committed="00:01")
     lake.append(("a", "01:00"), ("b", "01:00"), committed="01:01")
     for hour in range(2, 6):

@@ -10,6 +10,8 @@ from airflow_watermark.cli.main import main
 from tests.compat.surface import describe
 
 FIRST = json.loads((Path(__file__).parent / "data/surface.json").read_text())
+#: Each has its upgrade step in CHANGELOG.md.
+REMOVED_FLAGS = {"backtest": {"--all", "--chart", "--no-idle-timeout"}}
 
 
 @pytest.mark.parametrize("name", FIRST["names"])
@@ -31,4 +33,5 @@ def test_every_flag_is_still_offered(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     headings = re.findall(r"^  (-.*?)(?:  |$)", capsys.readouterr().out, re.M)
-    assert set(FIRST["flags"][command]) <= set(re.findall(r"-[\w-]+", " ".join(headings)))
+    offered = set(re.findall(r"-[\w-]+", " ".join(headings)))
+    assert set(FIRST["flags"][command]) - offered == REMOVED_FLAGS.get(command, set())

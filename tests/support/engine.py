@@ -8,7 +8,7 @@ from airflow_watermark.publish import pipeline as _publish
 from airflow_watermark.publish import reset as _reset
 from airflow_watermark.status.reader import StatusReader
 from airflow_watermark.store.table import Table
-from airflow_watermark.tools.backtest import replay
+from airflow_watermark.tools.backtest import comparison
 
 
 def table_of(catalog, name, ledger=None, read_from=None):
@@ -26,7 +26,7 @@ publish = _on_catalog(_publish.publish)
 reset = _on_catalog(_reset.reset)
 configure = _on_catalog(_configure.configure)
 find_late = _on_catalog(late.find_late)
-read_history = _on_catalog(replay.read_history)
+backtest = _on_catalog(comparison.backtest)
 
 
 def reader(catalog, name, read_from=None, ledger=None):

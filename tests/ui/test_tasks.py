@@ -124,6 +124,6 @@ def test_every_airflow_process_can_load_the_plugin_cheaply():
         "import sys, airflow.plugins_manager; before = set(sys.modules)\n"
         "from airflow_watermark.ui import _plugin; from airflow_watermark.runtime import link\n"
         "new = set(sys.modules) - before\n"
-        "print(sorted(new & {'pyiceberg', 'pyarrow', 'leather', 'fastapi', 'airflow_watermark.ui._app'}))"
+        "print(sorted(new & {'pyiceberg', 'pyarrow', 'fastapi', 'airflow_watermark.ui._app'}))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "[]"

@@ -23,7 +23,7 @@ class WindowPolicy(Proposer):
 
     def request(self, state: TableState) -> SummaryRequest:
         digests = (self.custom or built_in_policy(state.settings)).needs_digest
-        return SummaryRequest(digests=digests, spare_digests=state.cache.is_available)
+        return SummaryRequest(digests=digests)
 
     def propose(self, commits: CommitReader, state: TableState, now: int) -> Proposal:
         assert commits.columns is not None

@@ -1,4 +1,4 @@
-"""The ``Ledger`` port in memory, for simulations. For one thread."""
+"""The ``Ledger`` port in memory, for replays. For one thread."""
 
 from bisect import insort
 from collections.abc import Iterable, Mapping, Sequence
@@ -92,14 +92,19 @@ class MemoryLedger:
             return False
         kept.memory = replace(update.memory, version=update.memory.version + 1)
         for commit in update.commits:
-            if commit.key not in kept.commits:
-                insort(kept.keys, commit.key)
-            kept.commits[commit.key] = commit
+            self.remember(update.memory.listing.identity, commit)
         if (start := update.drop_partitions_from) is not None:
             kept.partitions = {at: record for at, record in kept.partitions.items() if at < start}
         kept.partitions |= {record.start: record for record in update.partitions}
         kept.documents |= update.documents
         return True
+
+    def remember(self, identity: str, commit: CachedCommit) -> None:
+        """So that no publisher has to read it."""
+        kept = self._tables.setdefault(identity, _Kept())
+        if commit.key not in kept.commits:
+            insort(kept.keys, commit.key)
+        kept.commits[commit.key] = commit
 
     def _kept(self, identity: str) -> _Kept:
         return self._tables.get(identity) or _Kept()

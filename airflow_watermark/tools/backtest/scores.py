@@ -3,13 +3,14 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from operator import sub, truediv
+from operator import sub
 
-from airflow_watermark.model.times import DAY
-from airflow_watermark.tools.backtest.trace import Trace
+from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.commits import Span
+from airflow_watermark.model.times import DAY, MINUTE, PLACEHOLDER_BEFORE
 
 #: The history's last partitions are left out until all but this share of rows would have landed,
 _UNSETTLED = 0.0001
@@ -38,6 +39,10 @@ class Score:
     def late(self) -> float:
         return self.late_rows / self.rows if self.rows else 0.0
 
+    @property
+    def is_mostly_held(self) -> bool:
+        return self.unreleased >= self.partitions / 2
+
 
 @dataclass(frozen=True, slots=True)
 class Goal:
@@ -58,47 +63,61 @@ class Partitions:
     just before the last may have late rows still to come, which would flatter a hasty setting.
     """
 
-    def __init__(self, trace: Trace) -> None:
-        boundaries = trace.settings.boundaries
-        first = boundaries.ceil(max(trace.times[0], trace.settings.valid_from or trace.times[0]))
-        edges = [first, *boundaries.between(first, trace.times[-1])]
+    def __init__(
+        self, commits: Sequence[tuple[int, Sequence[Span]]], boundaries: Boundaries, start: int
+    ) -> None:
+        """``commits`` has each one's time and new rows, in order. No partition begins before ``start``."""
+        began, self._ended = commits[0][0], commits[-1][0]
+        first = boundaries.ceil(max(began, start))
+        edges = [first, *boundaries.between(first, self._ended)]
         landed: dict[int, list[tuple[int, int]]] = {start: [] for start in edges[:-1]}
         #: Rows that are dated before the first partition.
         self.older_rows = 0
-        for time, landing in zip(trace.times, trace.landings, strict=True):
-            for start, rows in () if landing.rewrite else landing.rows.items():
-                if start in landed:
-                    landed[start].append((time, rows))
-                elif start < first:
-                    self.older_rows += rows
-        span = trace.times[-1] - trace.times[0]
-        settling = min(_settling_time(edges, landed), int(span * _MOST_SETTLING))
-        self.ends = [end for end in edges[1:] if end <= trace.times[-1] - settling]
+        for time, spans in commits:
+            for span in spans:
+                if PLACEHOLDER_BEFORE <= span.low < first:
+                    self.older_rows += span.rows
+                elif first <= span.low < edges[-1]:
+                    landed[boundaries.floor(span.low)].append((time, span.rows))
+        settling = min(_settling_time(edges, landed), int((self._ended - began) * _MOST_SETTLING))
+        self.ends = [end for end in edges[1:] if end <= self._ended - settling]
         self.starts = edges[: len(self.ends)]
         #: For each partition: the times of its commits, and the rows to come before each and after the last.
-        self.landed_at = [[time for time, _ in landed[start]] for start in self.starts]
-        self.to_come = [
+        self._landed_at = [[time for time, _ in landed[start]] for start in self.starts]
+        self._to_come = [
             list(accumulate((rows for _, rows in reversed(landed[start])), initial=0))[::-1]
             for start in self.starts
         ]
-        self._rows = [to_come[0] for to_come in self.to_come]
-        self._divisors = [rows or 1 for rows in self._rows]
-        self._last_run = trace.runs[-1]
+        self.rows = [to_come[0] for to_come in self._to_come]
 
     def __len__(self) -> int:
         return len(self.ends)
 
-    def score(self, released: Sequence[int], part: slice = slice(None)) -> Score:
-        """``released`` has each partition's release time, as far as there is one. ``part`` is not empty."""
-        ends, rows, times = self.ends[part], self._rows[part], released[part]
+    def after_delay(self, delay: int) -> dict[int, int]:
+        """The releases of a Dag that has no watermark, and runs this long after each partition ends."""
+        return {start: end + delay for start, end in zip(self.starts, self.ends, strict=True)}
+
+    def best_fixed_delay(self, goal: Goal, part: slice = slice(None)) -> int:
+        """The shortest, to the minute, that hindsight shows to meet the goal."""
+        delays = range(0, self._ended - self.starts[0] + MINUTE, MINUTE)
+        return delays[
+            bisect_left(
+                delays, True, key=lambda delay: goal.met_by(self.score(self.after_delay(delay), part))
+            )
+        ]
+
+    def score(self, released: Mapping[int, int], part: slice = slice(None)) -> Score:
+        """``released`` has the time of each release, by the partition's start. ``part`` is not empty."""
+        starts, ends, rows = self.starts[part], self.ends[part], self.rows[part]
+        times = [released.get(start, self._ended) for start in starts]
         late = [
             to_come[bisect_right(landed_at, time)]
-            for time, landed_at, to_come in zip(times, self.landed_at[part], self.to_come[part], strict=False)
+            for time, landed_at, to_come in zip(
+                times, self._landed_at[part], self._to_come[part], strict=True
+            )
         ]
-        held = len(ends) - len(times)
-        late += [0] * held
-        waits = sorted(map(sub, [*times, *[self._last_run] * held], ends))
-        shares = list(map(truediv, late, self._divisors[part]))
+        waits = sorted(map(sub, times, ends))
+        shares = [missed / (total or 1) for missed, total in zip(late, rows, strict=True)]
         worst = max(shares)
         return Score(
             partitions=len(ends),
@@ -106,10 +125,10 @@ class Partitions:
             late_rows=sum(late),
             late_error=_standard_error(late, rows, bisect_left(ends, ends[0] + DAY)),
             worst=worst,
-            worst_start=self.starts[part][shares.index(worst)] if worst else None,
+            worst_start=starts[shares.index(worst)] if worst else None,
             mean_wait=sum(waits) / len(waits),
             p95_wait=waits[math.ceil(0.95 * len(waits)) - 1],
-            unreleased=held,
+            unreleased=sum(start not in released for start in starts),
         )
 
 

@@ -1,18 +1,17 @@
 import random
-from dataclasses import replace
+from contextlib import nullcontext
 
-import numpy as np
 import pytest
 
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
+from airflow_watermark.model.commits import Kind
 from airflow_watermark.model.times import HOUR, MINUTE, iso, to_millis
-from airflow_watermark.tools.backtest.releases import release_times, replay
-from airflow_watermark.tools.backtest.scores import Partitions
+from airflow_watermark.tools.backtest.notes import notes
+from airflow_watermark.tools.backtest.scores import Goal
 from airflow_watermark.writers.pyiceberg import append
-from tests.support.engine import find_late, read_history
+from tests.support.engine import backtest, find_late
 from tests.support.iceberg import ORDERS, compact, publish
 from tests.support.lake import at, clock, rows
-from tests.support.traces import trace_of
 
 START = to_millis(at("00:00"))
 
@@ -21,14 +20,14 @@ def time(minute):
     return iso(START + minute * MINUTE)
 
 
-def read(lake, interval=10 * MINUTE, **options):
-    return read_history(lake.catalog, ORDERS, interval=interval, **options).trace
+def read(lake, **options):
+    return backtest(lake.catalog, ORDERS, Goal(0.001), every=10 * MINUTE, **options)
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        {"window_commits": 2},
+        {"policy": "min", "window_commits": 2},
         {"policy": "percentile", "percentile": 20, "delay": "3min", "idle_timeout": "20min"},
         {"policy": "bounded", "source_column": "shard", "idle_timeout": "40min"},
     ],
@@ -53,32 +52,18 @@ def test_releases_and_late_rows_are_those_of_real_publishes(lake, settings):
                 advances.append((START + run * MINUTE, to_millis(result.watermark.time)))
 
     before = lake.load().metadata_location
-    trace = read(lake)
+    found = read(lake)
     assert lake.load().metadata_location == before
-    assert replay(trace, trace.settings) == advances
+    real = {
+        start: time
+        for time, watermark in reversed(advances)
+        for start in found.partitions.starts
+        if start < watermark
+    }
+    assert found.current.whole == found.partitions.score(real)
     assert len(advances) > 5
-    partitions = Partitions(trace)
-    score = partitions.score(release_times(advances, partitions.ends))
-    assert score.late_rows == find_late(lake.catalog, ORDERS).late_rows > 0
-    assert sum(landing.future_rows for landing in trace.landings) == 2
-
-
-def test_the_benchmarks_traces_are_what_a_real_table_gives(lake):
-    lake.create(source_column="shard")
-    rng = np.random.default_rng(1)
-    arrivals = START + rng.integers(1, 15 * MINUTE, 300)
-    events, shards = arrivals - rng.integers(0, 20 * MINUTE, 300), rng.integers(2, size=300)
-    built = trace_of(events, arrivals, shards, "ab", "shard")
-    for committed in built.times:
-        inside = (committed - 5 * MINUTE < arrivals) & (arrivals <= committed)
-        pairs = zip(shards[inside].tolist(), events[inside].tolist(), strict=True)
-        lake.append(*(("ab"[shard], iso(event)) for shard, event in pairs), committed=iso(committed))
-
-    def figures(landing):
-        found = {None: replace(landing.whole.evidence, digest=None), **landing.by_source.sources}
-        return landing.rows, {name: replace(e, snapshot_id=0, committed_at=0) for name, e in found.items()}
-
-    assert list(map(figures, read(lake).landings)) == list(map(figures, built.landings))
+    assert found.current.whole.late_rows == find_late(lake.catalog, ORDERS).late_rows > 0
+    assert any(note.startswith("2 rows were dated") for note in notes(found))
 
 
 def test_rewrites_are_marked_and_nulls_are_not_rows(lake):
@@ -86,9 +71,20 @@ def test_rewrites_are_marked_and_nulls_are_not_rows(lake):
     lake.append("10:10", "10:20", None, committed="10:30")
     with clock("11:30"):
         lake.load().delete("id == 0")
-    first, second = read(lake).landings
-    assert (first.rewrite, first.rows, first.future_rows) == (False, {START + 10 * HOUR: 2}, 0)
-    assert second.rewrite
+    first, second = read(lake).recording.landings
+    assert (first.kind, [span.rows for span in first.summary.spans]) == (Kind.APPEND, [2])
+    assert second.kind is Kind.REWRITE
+
+
+def test_a_renamed_column_is_followed(lake):
+    lake.create()
+    for hour in range(4):
+        lake.append(time(hour * 60), committed=time(hour * 60 + 1))
+    with clock("03:02"):
+        publish(lake)
+    before = read(lake).current
+    lake.load().update_schema().rename_column("ts", "happened").commit()
+    assert read(lake).current == before and before.whole.unreleased == 0
 
 
 def test_settings_can_be_overridden_and_the_history_limited(lake):
@@ -99,16 +95,27 @@ def test_settings_can_be_overridden_and_the_history_limited(lake):
         read(lake)
     seen = []
     settings = {"event_time_column": "ts", "source_column": "shard"}
-    trace = read(lake, settings=settings, last=2 * HOUR, on_progress=lambda *step: seen.append(step))
-    assert [list(landing.by_source.sources) for landing in trace.landings] == [["a"], ["a"]]
+    found = read(
+        lake,
+        settings=settings,
+        last=2 * HOUR,
+        progress=lambda what: nullcontext(lambda *step: seen.append(step)),
+    )
+    assert [[span.source for span in each.summary.spans] for each in found.recording.landings] == [
+        ["a"],
+        ["a"],
+    ]
     assert seen == [(1, 2), (2, 2)]
 
 
 def test_another_source_column_drops_the_lists_of_sources(lake):
     lake.create(source_column="shard", expected_sources="a,b")
     lake.append("10:00")
-    assert read(lake, settings={"source_column": "shard"}).settings.expected_sources == {"a", "b"}
-    assert not read(lake, settings={"source_column": "id"}).settings.expected_sources
+    assert read(lake, settings={"source_column": "shard"}).recording.state.settings.expected_sources == {
+        "a",
+        "b",
+    }
+    assert not read(lake, settings={"source_column": "id"}).recording.state.settings.expected_sources
 
 
 def test_a_history_of_decades_is_refused_before_it_is_read(lake):
@@ -119,7 +126,7 @@ def test_a_history_of_decades_is_refused_before_it_is_read(lake):
         read(lake)
 
 
-def test_an_empty_table_has_no_trace_and_a_missing_one_is_an_error(lake):
+def test_an_empty_table_has_no_history_and_a_missing_one_is_an_error(lake):
     with pytest.raises(TableNotFoundError):
         read(lake)
     lake.create()
