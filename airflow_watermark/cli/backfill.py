@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("step", choices=("begin", "end"), help="before the load, or after it has succeeded")
     parser.add_argument("table", metavar="TABLE", help="database.table")
     values.add_range_arguments(parser)
+    values.add_reason_argument(parser)
     add_catalog_arguments(parser)
 
 
@@ -20,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
 
     lake, begins = Lake(args), args.step == "begin"
     action = begin_backfill if begins else end_backfill
-    result = lake.session.call(lake.ref(args.table), action, args.start, args.end)
+    result = lake.session.call(lake.ref(args.table), action, args.start, args.end, reason=args.reason)
     if args.json:
         described = {"table": result.table, **values.range_json(result.range), "changed": result.changed}
         output.print_json({**described, "backfills": [values.range_json(each) for each in result.open]})

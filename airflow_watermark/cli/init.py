@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         summary = f"{setting.summary} ({setting.default})" if setting.default else setting.summary
         flag = f"--{key.removeprefix(PREFIX)}"
         group.add_argument(flag, dest=key, metavar=setting.metavar, help=summary.replace("%", "%%"))
+    values.add_reason_argument(parser)
     add_catalog_arguments(parser)
 
 
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
             raise ConfigurationError(f"{name}: --{short} is empty. Give it a value, or pass --unset {short}.")
     before = dict(lake.properties(name))
     try:
-        done = lake.session.call(ref, configure, given, args.unset, dry_run=args.dry_run)
+        done = lake.session.call(ref, configure, given, args.unset, dry_run=args.dry_run, reason=args.reason)
     except ConfigurationError as error:
         diagnosis.warn_of_slips(name, {key: before[key] for key in before if not has_prefix(key)})
         raise ConfigurationError(f"{error} Nothing was changed.") from None

@@ -32,6 +32,7 @@ COMMANDS = {
     "backfill": "Hold a range of partitions while it is loaded, or release it.",
     "release": "Release a range of partitions by hand.",
     "reset": "Set a watermark by hand, up or down.",
+    "history": "Show who released, reset, paused, backfilled, changed or repaired what, and why.",
     "move": "Move a table's settings and watermark between the table and the ledger.",
     "ledger": "Show which ledger this is, or adopt it after a loss.",
     "backtest": "Replay a table's history under auto, its own settings and a fixed delay.",

@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", metavar="TABLE", help="database.table")
     parser.add_argument("--to", required=True, type=str.lower, choices=(LEDGER, TABLE), help="the new home")
     parser.add_argument("--dry-run", action="store_true", help="check the move, and write nothing")
+    values.add_reason_argument(parser)
     add_catalog_arguments(parser)
 
 
@@ -21,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
 
     lake = Lake(args)
     ref = lake.ref(args.table)
-    moved = lake.session.call(ref, move, args.to, dry_run=args.dry_run)
+    moved = lake.session.call(ref, move, args.to, dry_run=args.dry_run, reason=args.reason)
     home = "the ledger" if args.to == LEDGER else "the table's properties"
     if args.json:
         watermark = values.iso_or_none(moved.watermark)

@@ -45,17 +45,24 @@ def error(problem: object) -> None:
 
 
 def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[str] = ()
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    right: Collection[str] = (),
+    wrap: Collection[str] = (),
 ) -> None:
-    """``right`` names the columns to align right. In a narrow terminal, the last column wraps first."""
+    """``right`` names the columns to align right. In a narrow terminal, the last column wraps first,
+    and with it those that ``wrap`` names.
+    """
     cells = [[text("-" if cell is None else cell) for cell in row] for row in rows]
     console = _console()
     table = Table(box=None, pad_edge=False, show_header=any(headers))
     fixed = sum(
-        2 + max([len(header), *(row[n].cell_len for row in cells)]) for n, header in enumerate(headers[:-1])
+        12 if header in wrap else 2 + max([len(header), *(row[n].cell_len for row in cells)])
+        for n, header in enumerate(headers[:-1])
     )
     for n, header in enumerate(headers, 1):
-        whole = n < len(headers) and fixed + 12 <= console.width
+        whole = n < len(headers) and header not in wrap and fixed + 12 <= console.width
         justify = "right" if header in right else "left"
         table.add_column(text(header), justify=justify, no_wrap=whole, overflow="fold")  # type: ignore[arg-type]
     for row in cells:

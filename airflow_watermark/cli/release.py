@@ -12,7 +12,7 @@ from airflow_watermark.cli.main import Exit
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", metavar="TABLE", help="database.table")
     values.add_range_arguments(parser)
-    parser.add_argument("--reason", required=True, metavar="TEXT", help="why, for the record")
+    values.add_reason_argument(parser, required=True)
     parser.add_argument("--dag", metavar="ID", help="release it for this Dag alone")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
     add_catalog_arguments(parser, reading=True)

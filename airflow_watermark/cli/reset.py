@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     answer = parser.add_mutually_exclusive_group()
     answer.add_argument("-y", "--yes", action="store_true", help="do not ask")
     answer.add_argument("--dry-run", action="store_true", help="show the change, and write nothing")
+    values.add_reason_argument(parser)
     add_catalog_arguments(parser)
 
 
@@ -33,9 +34,8 @@ def run(args: argparse.Namespace) -> int:
     from airflow_watermark.publish.reset import reset
 
     lake = Lake(args)
-    call = partial(
-        lake.session.call, lake.ref(args.table), reset, None if args.to.strip().lower() == "none" else args.to
-    )
+    to = None if args.to.strip().lower() == "none" else args.to
+    call = partial(lake.session.call, lake.ref(args.table), reset, to, reason=args.reason)
     result = call(dry_run=True)
     if args.ledger or not lake.has_airflow:  # Airflow may not vouch for this ledger.
         try:

@@ -27,6 +27,10 @@ def add_range_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--end", required=True, metavar="TIME", help="the first instant after the range")
 
 
+def add_reason_argument(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument("--reason", required=required, metavar="TEXT", help="why, for the table's history")
+
+
 def parse_wait(value: str, what: str) -> int:
     """Milliseconds. A bare number is seconds, as it is for ``sleep`` and ``timeout``."""
     return parse_duration(

@@ -87,23 +87,26 @@ class WatermarkHook(BaseHook):
     ) -> None:
         """Release the whole partitions of ``[start, end)`` by hand. The watermark does not move.
 
-        :param reason: Why, for the record.
+        :param reason: Why, for the table's history.
         :param dag_id: The one Dag to release them for. By default, every consumer.
         """
         from airflow_watermark.publish.by_hand import release
 
         self._session.call(self._ref(table), release, start, end, reason=reason, dag_id=dag_id)
 
-    def reset_watermark(self, table: str, to: datetime | str | None) -> PublishResult:
+    def reset_watermark(
+        self, table: str, to: datetime | str | None, *, reason: str | None = None
+    ) -> PublishResult:
         """Set the watermark by hand, up or down, and forget per-source progress.
 
         A running publisher advances it again at once, unless ``watermark.paused`` is set.
 
         :param to: Floored to a boundary. With no zone, it is in ``watermark.timezone``. None removes it.
+        :param reason: Why, for the table's history.
         """
         from airflow_watermark.publish.reset import reset
 
-        return self._session.call(self._ref(table), reset, to)
+        return self._session.call(self._ref(table), reset, to, reason=reason)
 
     def declare_watermark(
         self,
@@ -122,20 +125,24 @@ class WatermarkHook(BaseHook):
         action = partial(declare, through=through, start=start, settings=settings)
         return publish_one(self._session, self._ref(table), action, Publisher(stale_after=NEVER_STALE))
 
-    def begin_backfill(self, table: str, start: datetime | str, end: datetime | str) -> None:
+    def begin_backfill(
+        self, table: str, start: datetime | str, end: datetime | str, *, reason: str | None = None
+    ) -> None:
         """Before loading ``[start, end)``: hold its partitions, and keep its rows from the watermark.
 
         A time with no zone is in ``watermark.timezone``. A repeat changes nothing.
         """
         from airflow_watermark.publish.by_hand import begin_backfill
 
-        self._session.call(self._ref(table), begin_backfill, start, end)
+        self._session.call(self._ref(table), begin_backfill, start, end, reason=reason)
 
-    def end_backfill(self, table: str, start: datetime | str, end: datetime | str) -> None:
+    def end_backfill(
+        self, table: str, start: datetime | str, end: datetime | str, *, reason: str | None = None
+    ) -> None:
         """After the load has succeeded: release the range, which must be given as it was begun."""
         from airflow_watermark.publish.by_hand import end_backfill
 
-        self._session.call(self._ref(table), end_backfill, start, end)
+        self._session.call(self._ref(table), end_backfill, start, end, reason=reason)
 
     def capture_watermarks(self, tables: Sequence[str]) -> list[dict[str, Any]]:
         """Before a merge: each input's ``table``, current ``snapshot_id``, and its ``watermark`` there."""

@@ -47,8 +47,12 @@ def describe_error(error: BaseException, options: Mapping[str, object] | None = 
     text = str(error)
     for secret in sorted(_secrets(options or {}), key=len, reverse=True):
         text = text.replace(secret, "***")
-    text = _URL_PARAMETER.sub(r"\1***", _URL_PASSWORD.sub(r"\1***\3", text))
-    return f"{type(error).__name__}: {' '.join(text.split())[:400]}".rstrip(": .")
+    return f"{type(error).__name__}: {' '.join(masked(text).split())[:400]}".rstrip(": .")
+
+
+def masked(text: str) -> str:
+    """Without the password or the tokens of any URL in it."""
+    return _URL_PARAMETER.sub(r"\1***", _URL_PASSWORD.sub(r"\1***\3", text))
 
 
 def _secrets(options: Mapping[str, object]) -> set[str]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _BackfillOperator(TableOperator):
-    template_fields: Sequence[str] = ("table", "start", "end", *TableOperator.template_fields)
+    template_fields: Sequence[str] = ("table", "start", "end", "reason", *TableOperator.template_fields)
 
     def __init__(
         self,
@@ -27,6 +27,7 @@ class _BackfillOperator(TableOperator):
         table: str | TableRef,
         start: str | datetime | None = None,
         end: str | datetime | None = None,
+        reason: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -38,6 +39,7 @@ class _BackfillOperator(TableOperator):
         self.table = renderable(table)
         self.start = start
         self.end = end
+        self.reason = reason
         # A template that renders to None must not fall back to the interval.
         self._given = () if start is None else (start, end)
 
@@ -45,7 +47,7 @@ class _BackfillOperator(TableOperator):
         ref = self._only_ref()
         given = list(map(from_template, self._given, (self.start, self.end)))
         edges = given or run_interval(context, ref.table, "start and end")
-        result = open_session(ref).call(ref, action, *edges)
+        result = open_session(ref).call(ref, action, *edges, reason=str(self.reason or "").strip() or None)
         already = "" if result.changed else " already"
         self.log.info("%s: the backfill of %s has%s %s.", result.table, result.range, already, done)
         return {"table": result.table, "start": iso(result.range.start), "end": iso(result.range.end)}
@@ -65,6 +67,7 @@ class BeginBackfillOperator(_BackfillOperator):
     :param table: An Iceberg table's name, or any table's description (templated).
     :param start: Where the range begins (templated). With no zone, it is in ``watermark.timezone``.
     :param end: The first instant after it (templated). Without the two, it is the run's data interval.
+    :param reason: Why, for the table's history (templated).
     """
 
     def execute(self, context: Context) -> dict[str, str]:

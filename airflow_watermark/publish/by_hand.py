@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.holds import Cause, HandRelease, Hold, Range, open_holds
-from airflow_watermark.model.text import quote
 from airflow_watermark.model.times import EARLIEST, MINUTE, PLACEHOLDER_BEFORE, parse_instant, show_time
 from airflow_watermark.publish.changes import Draft, Plan, change_state
+from airflow_watermark.publish.events import Act
 from airflow_watermark.publish.holds import begun, with_ended
 from airflow_watermark.status.reader import supplied_by
+from airflow_watermark.store.events import Action, parse_reason
 from airflow_watermark.store.holds import BY_HAND
 from airflow_watermark.store.homes import check_home_known
 from airflow_watermark.store.state import write_value
@@ -19,7 +20,6 @@ from airflow_watermark.store.table_state import TableState
 
 #: Releases by hand that are kept once they no longer matter, and that may matter at once.
 _KEPT, _MOST = 50, 200
-_MAX_REASON = 500
 
 
 class BackfillResult(NamedTuple):
@@ -38,18 +38,18 @@ class ReleaseResult(NamedTuple):
     holds: Sequence[Hold]
 
 
-def begin_backfill(table: Table, start: object, end: object) -> BackfillResult:
+def begin_backfill(table: Table, start: object, end: object, *, reason: str | None = None) -> BackfillResult:
     def plan(state: TableState, now: int) -> Plan[BackfillResult]:
         loading, after = _parse_range("The backfill", start, end, state.settings.timezone), state.stored_holds
         # A repeat changes nothing, so the first attempt's rows still belong to it.
         if not any(each.range == loading and not each.inherited for each in open_holds(state.backfills)):
             after = begun(after, Hold(loading, began=state.mark(now)))
-        return _backfill_plan(state, loading, after, Draft(state))
+        return _backfill_plan(state, Action.BEGIN_BACKFILL, loading, after, Draft(state))
 
-    return change_state(table, plan).result
+    return change_state(table, plan, reason=reason).result
 
 
-def end_backfill(table: Table, start: object, end: object) -> BackfillResult:
+def end_backfill(table: Table, start: object, end: object, *, reason: str | None = None) -> BackfillResult:
     def plan(state: TableState, now: int) -> Plan[BackfillResult]:
         loaded = _parse_range("The backfill", start, end, state.settings.timezone)
         # Only that very range: one that overlaps it is another load's.
@@ -62,9 +62,9 @@ def end_backfill(table: Table, start: object, end: object) -> BackfillResult:
             )
             raise ConfigurationError(f"It has no open backfill of {loaded}. {fix}")
         after = with_ended(state.stored_holds, open_holds(same), state.mark(now))
-        return _backfill_plan(state, loaded, after, Draft(state).rest_on_head([loaded]))
+        return _backfill_plan(state, Action.END_BACKFILL, loaded, after, Draft(state).rest_on_head([loaded]))
 
-    return change_state(table, plan).result
+    return change_state(table, plan, reason=reason).result
 
 
 def release(
@@ -73,10 +73,7 @@ def release(
     """For every consumer, or for one Dag. The watermark does not move."""
 
     def plan(state: TableState, now: int) -> Plan[ReleaseResult]:
-        if not isinstance(reason, str) or not 0 < len(reason.strip()) <= _MAX_REASON:
-            raise ConfigurationError(
-                f"The reason is {quote(reason)}. Say why, in up to {_MAX_REASON} characters."
-            )
+        why = parse_reason(reason, required=True)
         if dag_id is not None and not dag_id.strip():
             raise ConfigurationError(
                 "The Dag's id is empty. Name one, or leave it out to release for every Dag."
@@ -96,12 +93,14 @@ def release(
             raise ConfigurationError(
                 f"Nothing can be released, as {state.rollback or 'it has no snapshot yet'}."
             )
-        new = HandRelease(asked, state.mark(now), dag_id and dag_id.strip(), reason.strip())
+        new = HandRelease(asked, state.mark(now), dag_id and dag_id.strip(), why)
         draft = Draft(state).put(write_value(BY_HAND, [*_still_needed(state), new]))
         passed = [hold for hold in state.holds_in_force if hold.range.overlaps(*asked)]
-        return Plan(ReleaseResult(state.name, asked, passed), draft)
+        detail = "; ".join(f"passes a hold: {hold}" for hold in passed[:3])
+        act = Act(Action.RELEASE, detail, asked, new.dag_id)
+        return Plan(ReleaseResult(state.name, asked, passed), draft, act=act)
 
-    return change_state(table, plan, dry_run=dry_run).result
+    return change_state(table, plan, dry_run=dry_run, reason=reason).result
 
 
 def _still_needed(state: TableState) -> list[HandRelease]:
@@ -145,7 +144,9 @@ def _open_backfills(holds: Sequence[Hold]) -> list[Range]:
     return sorted({hold.range for hold in open_holds(holds, Cause.BACKFILL)})
 
 
-def _backfill_plan(state: TableState, asked: Range, after: list[Hold], draft: Draft) -> Plan[BackfillResult]:
+def _backfill_plan(
+    state: TableState, action: Action, asked: Range, after: list[Hold], draft: Draft
+) -> Plan[BackfillResult]:
     _check_home_known(state)
     result = BackfillResult(state.name, asked, after != state.stored_holds, _open_backfills(after))
-    return Plan(result, draft.put_holds(after) if result.changed else None)
+    return Plan(result, draft.put_holds(after) if result.changed else None, act=Act(action, range=asked))

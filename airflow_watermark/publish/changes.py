@@ -19,9 +19,11 @@ from airflow_watermark.model.holds import Hold, Range
 from airflow_watermark.model.log import Change, Conflict
 from airflow_watermark.model.status import State
 from airflow_watermark.publish.counter import PartitionCounter, is_ahead_of
+from airflow_watermark.publish.events import Act, record, settings_changed
 from airflow_watermark.store import tags
+from airflow_watermark.store.events import parse_reason
 from airflow_watermark.store.holds import HOLD_KEYS, write_holds
-from airflow_watermark.store.homes import LEDGER, STORE, TABLE
+from airflow_watermark.store.homes import LEDGER, STORE, TABLE, UNBOUND
 from airflow_watermark.store.state import VERSION, is_state_key, pieces, write_published
 from airflow_watermark.store.table import Table
 from airflow_watermark.store.table_state import TableState, load_table_state
@@ -90,6 +92,8 @@ class Plan(Generic[T]):
     #: What to count into its partitions afterwards, and the documents to store with that.
     commits: CommitReader | None = None
     documents: Mapping[str, bytes | None] = field(default_factory=dict)
+    #: For the table's history, if the draft is committed. A change of settings gets there by itself.
+    act: Act | None = None
 
 
 @dataclass(frozen=True)
@@ -108,20 +112,25 @@ def change_state(
     *,
     dry_run: bool = False,
     setting_up: bool = False,
+    reason: str | None = None,
 ) -> Applied[T]:
     """``plan`` is given the state and the time, which was taken before the load."""
     try:
         with table.faults():
-            planned, after, conflicts = _commit(table, plan, supplied, dry_run, setting_up)
+            why = parse_reason(reason)
+            planned, before, after, conflicts = _commit(table, plan, supplied, dry_run, setting_up)
     except (ConfigurationError, MalformedStateError):
         if not dry_run:
             tags.remove_leftovers(table)
         raise
     if dry_run:
         return Applied(planned.result, after, conflicts, is_counted=False)
+    if planned.draft:
+        acts = [*settings_changed(before.properties, after.properties), *filter(None, [planned.act])]
+        record(table, after.log.identity, acts, why)
     if planned.draft is None or after.home.kind == LEDGER:
         tags.remove_leftovers(table, after.log)
-    if table.homes and (planned.draft or planned.listed_as):
+    if table.homes and (planned.listed_as or (planned.draft and not _is_too_early_to_bind(after))):
         table.homes.note(after.log.identity, LEDGER if after.needs_ledger else TABLE)
     try:
         with table.faults():
@@ -134,13 +143,20 @@ def change_state(
     return Applied(planned.result, after, conflicts, is_counted and not after.cache.fault)
 
 
+def _is_too_early_to_bind(after: TableState) -> bool:
+    """A ledger that has only a history, perhaps on someone's laptop, must not become the Airflow's one."""
+    homes = after.table.homes
+    return homes is not None and not after.needs_ledger and homes.home_of(after.log.identity) == UNBOUND
+
+
 def _commit(
     table: Table,
     plan: Callable[[TableState, int], Plan[T]],
     supplied: Mapping[str, str] | None,
     dry_run: bool,
     setting_up: bool,
-) -> tuple[Plan[T], TableState, int]:
+) -> tuple[Plan[T], TableState, TableState, int]:
+    """The plan, the state before and after it, and the number of conflicts."""
     why = ""
     for conflicts in range(_ATTEMPTS):
         now = table.clock()
@@ -155,14 +171,14 @@ def _commit(
             why = "its snapshots expired while they were read"
             continue
         if planned.draft is None:
-            return planned, planned.commits.state if planned.commits else state, conflicts
+            return planned, state, planned.commits.state if planned.commits else state, conflicts
         change = planned.draft.change()
         try:
             if not dry_run or setting_up:
                 state.home.store.check_writable()
             if not dry_run:
                 state.home.store.commit(change, uuid.uuid4().hex)
-            return planned, state.with_properties(change.applied_to(state.properties)), conflicts
+            return planned, state, state.with_properties(change.applied_to(state.properties)), conflicts
         except Conflict as conflict:
             why = str(conflict)
             time.sleep(random.uniform(0, min(0.04 * 2**conflicts, 2)))

@@ -61,6 +61,7 @@ def configure(
     remove: Sequence[str] = (),
     *,
     dry_run: bool = False,
+    reason: str | None = None,
     check: Callable[[TableState], None] = lambda state: None,
 ) -> Configured:
     """Only the outcome is checked, so this also repairs a table whose settings cannot be read.
@@ -98,7 +99,7 @@ def configure(
 
     with table.faults():
         given = as_properties(settings)
-    return change_state(table, plan, given, dry_run=dry_run, setting_up=True).result
+    return change_state(table, plan, given, dry_run=dry_run, setting_up=True, reason=reason).result
 
 
 def _check_in_ledger(state: TableState, given: Mapping[str, str], dropped: set[str]) -> None:

@@ -12,8 +12,10 @@ from typing import NamedTuple
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
 from airflow_watermark.model.holds import open_holds
 from airflow_watermark.model.log import Change, Conflict, Log, StateStore
+from airflow_watermark.publish.events import Act, record
 from airflow_watermark.store import state
 from airflow_watermark.store.contract import Ledger
+from airflow_watermark.store.events import Action, parse_reason
 from airflow_watermark.store.holds import HOLD_KEYS, read_holds, write_holds
 from airflow_watermark.store.homes import LEDGER, MOVED, STORE, TABLE, fingerprint, overlaid
 from airflow_watermark.store.settings import SETTINGS, parse_settings
@@ -33,8 +35,9 @@ class Moved(NamedTuple):
     left_behind: bool = False
 
 
-def move(table: Table, to: str, *, dry_run: bool = False) -> Moved:
+def move(table: Table, to: str, *, dry_run: bool = False, reason: str | None = None) -> Moved:
     with table.faults():
+        why = parse_reason(reason)
         for _ in range(_ATTEMPTS):
             log = table.load()
             if (own := log.own_store()) is None or (ledger := table.ledger()) is None:
@@ -47,6 +50,8 @@ def move(table: Table, to: str, *, dry_run: bool = False) -> Moved:
                 moved = step(log, own, ledger, dry_run)
                 if not (moved.changed or dry_run):
                     remove_leftovers(table, log)
+                if moved.changed and not dry_run:
+                    record(table, log.identity, [Act(Action.MOVE, f"to the {to}")], why)
                 if table.homes and not dry_run:
                     table.homes.note(log.identity, to)
                 return moved

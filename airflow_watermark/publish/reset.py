@@ -14,7 +14,9 @@ from airflow_watermark.model.results import PublishResult
 from airflow_watermark.model.status import State, watermark_at
 from airflow_watermark.model.times import PLACEHOLDER_BEFORE, parse_instant, show_time
 from airflow_watermark.publish.changes import Draft, Plan, change_state
+from airflow_watermark.publish.events import Act
 from airflow_watermark.status.foreign import ACCEPTED_ROLLBACK, unaccepted_rollback
+from airflow_watermark.store.events import Action
 from airflow_watermark.store.holds import BY_HAND, HOLD_KEYS, read_holds
 from airflow_watermark.store.homes import MOVED
 from airflow_watermark.store.state import (
@@ -40,7 +42,7 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
-def reset(table: Table, to: object, *, dry_run: bool = False) -> PublishResult:
+def reset(table: Table, to: object, *, dry_run: bool = False, reason: str | None = None) -> PublishResult:
     """Set the watermark to the boundary at or before ``to``, or remove it if ``to`` is None.
 
     It works whatever state is stored, and drops the per-source state, but no hold.
@@ -50,11 +52,13 @@ def reset(table: Table, to: object, *, dry_run: bool = False) -> PublishResult:
     def plan(state: TableState, now: int) -> Plan[PublishResult]:
         settings, properties = state.settings, state.properties
         if settings.policy == WRITER and to is None and (undone := unaccepted_rollback(state)) is not None:
-            reason = f"the rollback is accepted, and the {settings.read_from} is trusted again"
+            outcome = f"the rollback is accepted, and the {settings.read_from} is trusted again"
             result = PublishResult(
-                table=state.name, advanced=False, watermark=None, state=State.ADVANCING, reason=reason
+                table=state.name, advanced=False, watermark=None, state=State.ADVANCING, reason=outcome
             )
-            return Plan(result, Draft(state).put({ACCEPTED_ROLLBACK: str(undone)}))
+            return Plan(
+                result, Draft(state).put({ACCEPTED_ROLLBACK: str(undone)}), act=Act(Action.RESET, outcome)
+            )
         if settings.policy == WRITER:
             raise ConfigurationError(
                 f"Its watermark is read from the {settings.read_from}, so it cannot be reset here. "
@@ -83,13 +87,13 @@ def reset(table: Table, to: object, *, dry_run: bool = False) -> PublishResult:
             draft.put({} if value is None else write_value(key, value))
         draft.drop_tags = _untrue_tags(state, before, target)
 
-        reason = _reason(before, _salvage(partial(read_sources, properties)))
+        outcome = _reason(before, _salvage(partial(read_sources, properties)))
         if None in holds.values():
-            reason += (
+            outcome += (
                 "; its record of holds was malformed and is dropped, so begin any unfinished backfill again"
             )
-            logger.warning("%s: %s.", state.name, reason)
-        reason += "".join(
+            logger.warning("%s: %s.", state.name, outcome)
+        outcome += "".join(
             f"; an open {hold.cause} still holds {hold.range}" for hold in open_holds(standing)[:3]
         )
         watermark = None if target is None else watermark_at(target, state.anchor.snapshot_id)
@@ -99,11 +103,12 @@ def reset(table: Table, to: object, *, dry_run: bool = False) -> PublishResult:
             watermark=watermark,
             previous=watermark_at(before.watermark, before.snapshot_id or 0) if before else None,
             state=State.PAUSED if settings.paused else State.ADVANCING if watermark else State.WARMING_UP,
-            reason=reason,
+            reason=outcome,
         )
-        return Plan(result, draft, result.state)
+        was, is_now = (show_time(at) if at else "none" for at in (before and before.watermark, target))
+        return Plan(result, draft, result.state, act=Act(Action.RESET, f"{was} -> {is_now}"))
 
-    return change_state(table, plan, dry_run=dry_run).result
+    return change_state(table, plan, dry_run=dry_run, reason=reason).result
 
 
 def _target(state: TableState, to: object, now: int) -> int:

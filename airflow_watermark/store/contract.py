@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from airflow_watermark.model.commits import CommitKey, Kind, Summary
 from airflow_watermark.model.log import StateStore
 from airflow_watermark.model.times import DAY
+from airflow_watermark.store.events import Event
 
 KEEP_PARTITIONS = 400 * DAY
 #: A commit is forgotten once it is neither among the newest, nor was first seen in the last day.
@@ -155,6 +156,8 @@ class Ledger(Protocol):
 
     def save(self, update: Update) -> bool:
         """All or nothing: False if the memory is no longer the version that the update began from."""
+
+    def add_events(self, events: Sequence[Event]) -> None: ...
 
 
 class Bound(NamedTuple):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from airflow_watermark.model.commits import CommitKey
 from airflow_watermark.model.log import Change, Conflict
 from airflow_watermark.store.contract import CachedCommit, Listing, Memory, PartitionRecord, Update
+from airflow_watermark.store.events import Event
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class MemoryLedger:
     def __init__(self) -> None:
         self._homes: dict[str, _Home] = {}
         self._tables: dict[str, _Kept] = {}
+        self.events: list[Event] = []
 
     def id(self) -> str:
         return "memory"
@@ -105,6 +107,9 @@ class MemoryLedger:
         if commit.key not in kept.commits:
             insort(kept.keys, commit.key)
         kept.commits[commit.key] = commit
+
+    def add_events(self, events: Sequence[Event]) -> None:
+        self.events += events
 
     def _kept(self, identity: str) -> _Kept:
         return self._tables.get(identity) or _Kept()

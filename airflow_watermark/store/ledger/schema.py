@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
 
 #: The newest revision, and Alembic's table of the one in force.
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "watermark_schema"
 
 metadata = MetaData()
@@ -105,4 +105,22 @@ checks = Table(
     Column("key", Text, primary_key=True),
     Column("at", BigInteger, nullable=False),
     Column("stale_after", BigInteger, nullable=False),
+)
+
+#: Who did what to each table. After the id, in the order of ``Event``'s fields.
+events = Table(
+    "watermark_event_log",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("identity", Text, nullable=False, index=True),
+    Column("name", Text, nullable=False),
+    Column("at", BigInteger, nullable=False, index=True),
+    Column("action", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("start_ms", BigInteger),
+    Column("end_ms", BigInteger),
+    Column("dag_id", Text),
+    Column("run_id", Text),
+    Column("detail", Text, nullable=False),
+    Column("reason", Text, nullable=False),
 )

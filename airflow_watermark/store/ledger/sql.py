@@ -24,7 +24,9 @@ from airflow_watermark.store.contract import (
     PartitionRecord,
     Update,
 )
+from airflow_watermark.store.events import Event
 from airflow_watermark.store.ledger.database import REVISION_IN_FORCE, Database
+from airflow_watermark.store.ledger.events import write_events
 from airflow_watermark.store.ledger.homes import SqlHome, load_homes
 from airflow_watermark.store.ledger.schema import (
     commits,
@@ -213,6 +215,10 @@ class SqlLedger:
             if update.memory.version % _PRUNE_EVERY == 0:
                 _prune(connection, table_id, update.now)
         return True
+
+    def add_events(self, events: Sequence[Event]) -> None:
+        with self.database.writing() as connection:
+            write_events(connection, events)
 
     def _rows(self, query: Any, *, newest: bool = False, **values: object) -> Sequence[Any]:
         with self.database.reading(newest=newest) as connection:

@@ -32,7 +32,7 @@ def create_views() -> None:
     snapshot_id = current(f"CAST({stored('snapshot-id')} AS BIGINT)", "t.snapshot_id")
     listed_at = f"CASE WHEN t.watermark IS NOT NULL THEN {time('t.published_at')} END"
     tables = "watermark_tables t LEFT JOIN watermark_homes h ON h.identity = t.identity"
-    for view in ("watermark_current", "watermark_partitions") if is_sqlite else ():
+    for view in ("watermark_current", "watermark_partitions", "watermark_events") if is_sqlite else ():
         op.execute(f"DROP VIEW IF EXISTS {view}")
     create = "CREATE VIEW" if is_sqlite else "CREATE OR REPLACE VIEW"
     op.execute(f"""
@@ -71,4 +71,11 @@ def create_views() -> None:
             p.revision
         FROM {tables} JOIN watermark_partition_counts p ON p.table_id = t.id
         WHERE NOT t.replaced
+    """)
+    op.execute(f"""
+        {create} watermark_events AS
+        SELECT e.name AS table_name, e.identity AS table_id, {time("e.at")} AS happened_at,
+            e.action, e.actor, {time("e.start_ms")} AS range_start, {time("e.end_ms")} AS range_end,
+            e.dag_id, e.run_id, e.detail, e.reason
+        FROM watermark_event_log e
     """)
