@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --pyt
 # Some images set it, and then each of the many processes that tests start compiles everything afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-races lint
+.PHONY: test test-races test-model lint
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -19,6 +19,10 @@ $(BIN)/uv:
 test: .venv/dev
 	.ci/packages initdb chromium
 	$(BIN)/pytest -n 2 --dist loadgroup $(addprefix --ignore tests/,engines fab faults install races)
+
+# Many more random histories than `make test` has; see tests/model.
+test-model: .venv/dev
+	MODEL_EXAMPLES=$${MODEL_EXAMPLES:-25} $(BIN)/pytest -n 2 tests/model
 
 test-races: .venv/dev
 	.ci/packages initdb

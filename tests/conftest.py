@@ -29,5 +29,6 @@ pytest_plugins = [
     "tests.support.rest_stand_ins",
     "tests.support.supervisor",
     "tests.support.tasks",
+    "tests.support.users",
     "tests.support.versions",
 ]

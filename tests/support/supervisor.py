@@ -25,6 +25,8 @@ class Supervisor:
                 return comms.ErrorResponse(error=ErrorType.VARIABLE_NOT_FOUND)
             case comms.PutVariable():
                 self.variables[msg.key] = msg.value
+            case comms.DeleteVariable():
+                self.variables.pop(msg.key, None)
             case comms.TriggerDagRun():
                 self.runs.append(msg)
             case comms.GetDRCount(states=["queued"]):
