@@ -9,6 +9,7 @@ from typing import NamedTuple
 from airflow_watermark.commits.columns import Columns
 from airflow_watermark.commits.summaries import Summariser, SummaryRequest
 from airflow_watermark.exceptions import MalformedStateError
+from airflow_watermark.model.abilities import HistoryLog
 from airflow_watermark.model.commits import (
     UNLISTED,
     Commit,
@@ -22,7 +23,6 @@ from airflow_watermark.model.commits import (
     Summary,
     findings_of,
 )
-from airflow_watermark.model.history_log import HistoryLog
 from airflow_watermark.model.holds import Range
 from airflow_watermark.model.times import is_ahead
 from airflow_watermark.store.contract import CachedCommit
@@ -204,7 +204,12 @@ class CommitReader:
         if self.state.home.kind != LEDGER:
             return
         parent = cache.parent_of(oldest)
-        if parent is None and (retention := log.retention()) and retention.truncated:
+        if (
+            parent is None
+            and isinstance(log, HistoryLog)
+            and (retention := log.retention())
+            and retention.truncated
+        ):
             last = cache.last_seen() if cache.get(oldest.key) is None else None
             if (unlisted := log.unlisted(cache.last_anchor if last else None)) is not None:
                 yield from unlisted

@@ -12,6 +12,7 @@ from airflow_watermark.commits.columns import Columns
 from airflow_watermark.commits.stamps import Figures, read_stamp
 from airflow_watermark.commits.tally import Cells, Tally, source_name
 from airflow_watermark.exceptions import MalformedStateError
+from airflow_watermark.model.abilities import HistoryLog
 from airflow_watermark.model.commits import Entry, Kind, Span, Summary
 from airflow_watermark.model.digest import Digest
 from airflow_watermark.model.log import Bounds, DataFile, Field, Log
@@ -181,7 +182,7 @@ class Summariser:
         """Whether a stamp meant this column. Another may have taken its name after a rename."""
         if name is None or name not in (column.name, column.field.name):
             return False
-        return self.log.was_named(entry, name, column.field)
+        return not isinstance(self.log, HistoryLog) or self.log.was_named(entry, name, column.field)
 
 
 def _only_value(bounds: Bounds, rows: int) -> str | None:

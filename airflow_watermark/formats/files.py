@@ -42,11 +42,14 @@ def arrow_type(field: Field) -> pa.DataType | None:
         FieldType.INSTANT: pa.timestamp(field.unit, "UTC"),
         FieldType.DATE: pa.date32(),
         FieldType.INTEGER: pa.int64(),
+        FieldType.NUMBER: pa.float64(),
         FieldType.TEXT: pa.string(),
     }.get(field.type)
 
 
 def scalar(bound: int | str | None, field: Field) -> pa.Scalar:
+    if field.type is FieldType.NUMBER:
+        return pa.scalar(bound).cast(pa.float64())
     return pa.scalar(bound, arrow_type(field))
 
 
@@ -158,7 +161,7 @@ def _scan_avro(stream: Any, path: str, wanted: Sequence[Wanted]) -> Iterator[lis
     rows = ([_dig(record, found or ()) for found in paths] for record in records)
     while batch := list(islice(rows, _BATCH_ROWS)):
         yield [
-            pa.array(values, column.absent.type) if found else pa.repeat(column.absent, len(batch))
+            pa.array(values).cast(column.absent.type) if found else pa.repeat(column.absent, len(batch))
             for column, found, values in zip(wanted, paths, zip(*batch, strict=True), strict=True)
         ]
 

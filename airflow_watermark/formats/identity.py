@@ -18,9 +18,10 @@ from typing import NamedTuple
 from airflow_watermark._lazy import lazy
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.formats.storage.base import Address
+from airflow_watermark.model.abilities import LandmarkLog
 from airflow_watermark.model.commits import Anchor, Kind
 from airflow_watermark.model.holds import open_holds
-from airflow_watermark.model.log import Bounds, Change, FieldType, Log, StateStore
+from airflow_watermark.model.log import Bounds, Change, FieldType, StateStore
 from airflow_watermark.store import state
 from airflow_watermark.store.codec import decode
 from airflow_watermark.store.contract import FindsOwnHome, Ledger
@@ -64,7 +65,7 @@ class Predecessor(NamedTuple):
     with_settings: bool
 
 
-class DirectoryLog(Log, FindsOwnHome):
+class DirectoryLog(LandmarkLog, FindsOwnHome):
     """A table that is a directory of commit files, and whose home is the ledger."""
 
     ids: TableIds

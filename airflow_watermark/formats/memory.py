@@ -52,6 +52,12 @@ class MemoryLog(Log):
     def live_files(self, fields: Sequence[Field]) -> Iterator[DataFile]:
         return (file for entry in self.entries() for file in self.files(entry, fields))
 
+    def may_mask_rows(self) -> bool:
+        return False
+
+    def total_rows(self) -> None:
+        return None
+
     def scan(self, file: DataFile, fields: Sequence[Field]) -> Iterator[list[pa.Array]]:
         rows, start, count = file.handle
         yield [rows[field.name].slice(start, count) for field in fields]

@@ -1,4 +1,4 @@
-"""What a table format must be able to do.
+"""What a table format must be able to do. ``abilities`` has what is optional.
 
 ``tests/contracts`` runs one suite against every adapter.
 """
@@ -28,10 +28,15 @@ class FieldType(Enum):
     INSTANT = auto()
     DATE = auto()
     INTEGER = auto()
-    #: A float or a decimal. Its bounds are not used.
+    #: A float or a decimal.
     NUMBER = auto()
     TEXT = auto()
     OTHER = auto()
+
+    @property
+    def has_bounds(self) -> bool:
+        """Whether we read what metadata says of its values."""
+        return self not in (FieldType.NUMBER, FieldType.OTHER)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,9 +104,7 @@ class Log(ABC):
         """That of the head, which there must be."""
         head = self.head
         assert head is not None
-        return Anchor(
-            head.id, head.position, self.total_rows(), self.identity, head.key.mark, self.landmarks()
-        )
+        return Anchor(head.id, head.position, self.total_rows(), self.identity, head.key.mark)
 
     @abstractmethod
     def entries(self) -> Iterator[Entry]:
@@ -134,27 +137,17 @@ class Log(ABC):
     def scan(self, file: DataFile, fields: Sequence[Field]) -> Iterator[list[pa.Array]]:
         """Batches of these columns, in bounded memory. ``formats.files`` reads the usual file formats."""
 
-    # The rest is optional.
-
+    @abstractmethod
     def live_files(self, fields: Sequence[Field]) -> Iterator[DataFile]:
         """Every data file of the head, with the bounds of these fields."""
-        return iter(())
 
+    @abstractmethod
     def may_mask_rows(self) -> bool:
         """Whether the head's files may hold rows that a key, delete file or deletion vector removes."""
-        return True
 
+    @abstractmethod
     def total_rows(self) -> int | None:
-        """How many rows the head has. It helps to tell a rollback from expiry."""
-        return None
-
-    def landmarks(self) -> Mapping[str, int | str]:
-        """What ``has_lost_rows`` will need to know of the head, once that has expired."""
-        return {}
-
-    def has_lost_rows(self, anchor: Anchor) -> bool:
-        """Whether the head's files show that this commit was undone. It may read every manifest."""
-        return False
+        """How many rows the head has, if metadata says. It helps to tell a rollback from expiry."""
 
     def ids_once_named(self, name: str, pinned: int | None) -> Sequence[int]:
         """The fields that a setting's name may mean, best first. ``pinned`` is the one it meant before."""
@@ -163,46 +156,6 @@ class Log(ABC):
             f.id for f in fields if f.name.lower() == name.lower()
         ]
         return named if pinned is None else [pinned, *named]
-
-    def was_named(self, entry: Entry, name: str, field: Field) -> bool:
-        """Whether ``name``, in that commit's stamp, meant this field."""
-        return True
-
-    def unlisted(self, after: Anchor | None) -> Sequence[Entry] | None:
-        """The commits between ``after`` and the oldest entry, newest first, if the files still tell."""
-        return None
-
-    def undone(self, after: Anchor) -> Sequence[Entry]:
-        """The commits that once followed ``after``, and that a rollback has undone."""
-        return ()
-
-    def hides_files(self) -> bool:
-        """Whether queries of this table skip some files until they are compacted."""
-        return False
-
-    def why_unreadable(self) -> str | None:
-        """A clause, if rows that queries saw have been overwritten with such files."""
-        return None
-
-    def unreadable_files(self, fields: Sequence[Field]) -> Iterator[DataFile]:
-        """Those of the head's files, with the bounds of these fields."""
-        return iter(())
-
-    def tags(self) -> Mapping[str, int]:
-        """Our own, each with its snapshot's id."""
-        return {}
-
-    def has_leftover_tags(self) -> bool:
-        """Whether any is due to be removed or made safe. Every commit to ``own_store`` does that."""
-        return False
-
-    def clock_dispute(self, now: int) -> str | None:
-        """Why nothing should be published to the table itself while the publisher's clock says ``now``."""
-        return None
-
-    def own_store(self) -> StateStore | None:
-        """The table itself as a home. None for a format whose only home is the ledger."""
-        return None
 
 
 class OwnReader(Protocol):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from airflow_watermark.commits.columns import find_columns
 from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.commits.summaries import Summariser, SummaryRequest
+from airflow_watermark.model.abilities import CompactingLog, WritableLog
 from airflow_watermark.model.holds import open_holds
 from airflow_watermark.model.results import NextChange
 from airflow_watermark.model.status import PAUSED, State
@@ -36,7 +37,8 @@ def guard(proposal: Proposal, commits: CommitReader, now: int, *, infers: bool) 
         return replace(proposal, bound=None)
     if state.log.head is None:
         return replace(proposal, bound=None, state=State.WARMING_UP, reason="the table has no snapshot yet")
-    if state.home.kind != LEDGER and (dispute := state.log.clock_dispute(state.table.clock())):
+    own_home = state.log if state.home.kind != LEDGER and isinstance(state.log, WritableLog) else None
+    if own_home and (dispute := own_home.clock_dispute(state.table.clock())):
         return replace(proposal, bound=None, state=State.HELD, reason=dispute, next_change=None)
     limit, reason = _readable_through(state, now)
     if limit >= bound:
@@ -49,7 +51,7 @@ def guard(proposal: Proposal, commits: CommitReader, now: int, *, infers: bool) 
 def _readable_through(state: TableState, now: int) -> tuple[int, str]:
     """No release may pass rows that queries skip until they are compacted, but for late ones."""
     log, settings, released = state.log, state.settings, state.current or PLACEHOLDER_BEFORE
-    if not log.hides_files():
+    if not (isinstance(log, CompactingLog) and log.hides_files()):
         return LATEST, ""
     if why := log.why_unreadable():
         return released, why

@@ -10,6 +10,7 @@ from itertools import islice, takewhile
 from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.commits.summaries import SummaryRequest
 from airflow_watermark.exceptions import MalformedStateError
+from airflow_watermark.model.abilities import UndoLog
 from airflow_watermark.model.commits import CommitKey, Kind, Span, Summary
 from airflow_watermark.model.holds import Cause, Hold, Mark, Range, open_holds
 from airflow_watermark.model.releases import Basis
@@ -52,7 +53,7 @@ def _undone(commits: CommitReader) -> Iterator[tuple[CommitKey, Summary]]:
     cached = {c.key: c.summary for c in commits.undone_since(state.cache.memory.through) if c.summary}
     yield from ((key, commits.without_backfill(summary, key)) for key, summary in cached.items())
     anchor = state.published.anchor if state.published else None
-    for entry in state.log.undone(anchor) if anchor else ():
+    for entry in state.log.undone(anchor) if anchor and isinstance(state.log, UndoLog) else ():
         if entry.key not in cached:
             try:
                 yield entry.key, commits.summary(entry)

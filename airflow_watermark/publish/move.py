@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError, UnavailableError
+from airflow_watermark.model.abilities import our_tags, own_store
 from airflow_watermark.model.holds import open_holds
 from airflow_watermark.model.log import Change, Conflict, Log, StateStore
 from airflow_watermark.publish.events import Act, record
@@ -40,7 +41,7 @@ def move(table: Table, to: str, *, dry_run: bool = False, reason: str | None = N
         why = parse_reason(reason)
         for _ in range(_ATTEMPTS):
             log = table.load()
-            if (own := log.own_store()) is None or (ledger := table.ledger()) is None:
+            if (own := own_store(log)) is None or (ledger := table.ledger()) is None:
                 raise ConfigurationError(
                     f"A {table.ref.format.title()} table's watermark is always kept in the ledger, so it "
                     "cannot be moved."
@@ -76,7 +77,7 @@ def _to_ledger(log: Log, own: StateStore, ledger: Ledger, dry_run: bool) -> Move
         _commit(home, Change(properties=carried, drop_properties=list(there)))
     try:
         own.check_writable()
-        if ours or log.tags():
+        if ours or our_tags(log):
             _commit(own, Change(drop_properties=list(ours), leave=True))
     except ConfigurationError:
         return moved._replace(changed=not is_copied, left_behind=True)
@@ -96,7 +97,7 @@ def _to_table(log: Log, own: StateStore, ledger: Ledger, dry_run: bool) -> Moved
     if dry_run:
         return Moved(log.identity, True, _watermark(carried))
     # No reset or backfill has corrected its tags while the ledger was its home.
-    old_tags = list(log.tags())
+    old_tags = list(our_tags(log))
     _commit(own, Change(properties=carried, drop_properties=list(ours), drop_tags=old_tags))
     _commit(home, Change(drop_properties=list(there), leave=True))
     return Moved(log.identity, True, _watermark(carried))

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
-from airflow_watermark.model.history_log import HistoryLog
+from airflow_watermark.model.abilities import HistoryLog, our_tags
 from airflow_watermark.model.holds import open_holds
 from airflow_watermark.model.releases import WRITER, Basis, Release
 from airflow_watermark.model.results import PublishResult
@@ -128,7 +128,7 @@ def _target(state: TableState, to: object, now: int) -> int:
 
 def _untrue_tags(state: TableState, before: Published | None, target: int | None) -> list[str]:
     """Those above the new value, or on rows that a rollback may have taken away."""
-    is_rolled_back, snapshots = before and state.rollback, state.log.tags()
+    is_rolled_back, snapshots = before and state.rollback, our_tags(state.log)
     return [
         tag
         for boundary, tag in existing_tags(state).items()

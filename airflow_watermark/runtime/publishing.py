@@ -10,6 +10,7 @@ from functools import partial
 
 from airflow_watermark._clock import now_millis
 from airflow_watermark.exceptions import TableNotFoundError, WatermarkError, prefixed
+from airflow_watermark.model.abilities import has_leftover_tags
 from airflow_watermark.model.log import StateStore
 from airflow_watermark.model.results import PublishResult, failed_result
 from airflow_watermark.model.status import State, watermark_at
@@ -143,7 +144,7 @@ class _Run:
         with suppress(WatermarkError), table.faults():  # Its publish will say why.
             loaded = table.catalog.watch(table.ref)()
             is_known = loaded.identity in waiting or identified(table, loaded).identity in waiting
-            if not is_known or loaded.has_leftover_tags():
+            if not is_known or has_leftover_tags(loaded):
                 return None
             record, home = self._last[loaded.identity], self._homes[loaded.identity]
             properties = Home(LEDGER, home).properties(loaded) if home.properties else loaded.properties

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.model.abilities import HistoryLog
 from airflow_watermark.model.commits import Entry
-from airflow_watermark.model.history_log import HistoryLog
 from airflow_watermark.model.status import State, Status, Watermark, watermark_at
 from airflow_watermark.model.times import (
     MINUTE,

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pendulum
 
 from airflow_watermark.exceptions import TableNotFoundError, WatermarkError, WrongLedgerError, prefixed
+from airflow_watermark.model.abilities import CompactingLog
 from airflow_watermark.model.log import Catalog, Log, OwnReader
 from airflow_watermark.model.outlook import OUTLOOK, decode_outlook
 from airflow_watermark.model.releases import Basis
@@ -135,7 +136,7 @@ def _published_status(state: TableState, now: int) -> Status:
     settings = state.settings
     state.check_not_future(now)
     published = state.published
-    unreadable = published and state.log.why_unreadable()
+    unreadable = published and isinstance(state.log, CompactingLog) and state.log.why_unreadable()
     if state.rollback:
         word, reason = State.ROLLED_BACK, state.rollback
     elif unreadable:

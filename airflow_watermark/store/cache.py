@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from airflow_watermark._lazy import lazy
 from airflow_watermark.exceptions import WatermarkError
+from airflow_watermark.model.abilities import HistoryLog, LandmarkLog
 from airflow_watermark.model.commits import UNLISTED, Anchor, CommitKey, Entry, Position
-from airflow_watermark.model.history_log import HistoryLog
 from airflow_watermark.model.log import Log
 from airflow_watermark.store.contract import CachedCommit, Ledger, Memory
 
@@ -90,7 +90,8 @@ class CommitCache:
         if retention is None or (anchor.position.sequence and retention.oldest.position <= anchor.position):
             return seen
         # Past commits that expired unseen, an id proves nothing: Paimon may have given it out again.
-        if self.get(retention.oldest.key) is None and self._log.has_lost_rows(anchor):
+        is_unseen = self.get(retention.oldest.key) is None
+        if is_unseen and isinstance(self._log, LandmarkLog) and self._log.has_lost_rows(anchor):
             return False
         last, passed_unlisted = self.memory.through, False
         start = self.parent_of(retention.oldest)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError, WrongLedgerError
+from airflow_watermark.model.abilities import own_store
 from airflow_watermark.model.log import Log, StateStore
 from airflow_watermark.store import state
 from airflow_watermark.store.contract import FindsOwnHome, Ledger
@@ -68,7 +69,7 @@ def find_home(
 
     A table whose row the ledger has lost is an error, unless a person is ``setting_up`` the table again.
     """
-    own, given = log.own_store(), {**log.properties, **supplied}
+    own, given = own_store(log), {**log.properties, **supplied}
     asked = SETTINGS[STORE].read(STORE, given.get(STORE, ""))
     has_state = own is not None and any(map(state.is_state_key, log.properties))
 

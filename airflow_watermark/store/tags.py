@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.model.abilities import has_leftover_tags, our_tags, own_store
 from airflow_watermark.model.log import Change, Conflict, Log
 from airflow_watermark.model.times import to_millis, to_plain_datetime
 from airflow_watermark.store.homes import LEDGER
@@ -24,7 +25,7 @@ def existing_tags(state: TableState) -> dict[int, str]:
     """Our tags, by the boundary that each closes."""
     found = {}
     # Those left on a table whose watermark has moved to the ledger are no longer kept true.
-    for name in () if state.home.kind == LEDGER else state.log.tags():
+    for name in () if state.home.kind == LEDGER else our_tags(state.log):
         with suppress(ValueError):
             found[to_millis(datetime.strptime(name, _NAME).replace(tzinfo=UTC))] = name
     return found
@@ -48,7 +49,7 @@ def after(state: TableState, time: int) -> list[str]:
 def remove_all(table: Table) -> list[str]:
     """Removes every ref of ours from the table, so that no later expiry loses a file. Returns their names."""
     with table.faults():
-        if names := sorted((log := table.load()).tags()):
+        if names := sorted(our_tags(log := table.load())):
             _commit(table, log, Change(leave=True))
     return names
 
@@ -57,7 +58,7 @@ def remove_leftovers(table: Table, log: Log | None = None) -> None:
     """For a publish that commits nothing to the table, or fails. It never raises."""
     with suppress(WatermarkError), table.faults():
         log = log or table.load()
-    if log is None or not log.has_leftover_tags():
+    if log is None or not has_leftover_tags(log):
         return
     try:
         with table.faults():
@@ -73,7 +74,7 @@ def remove_leftovers(table: Table, log: Log | None = None) -> None:
 
 def _commit(table: Table, log: Log, change: Change) -> None:
     for attempt in range(_ATTEMPTS):
-        store = (table.load() if attempt else log).own_store()
+        store = own_store(table.load() if attempt else log)
         assert store is not None
         store.check_writable()
         with suppress(Conflict):

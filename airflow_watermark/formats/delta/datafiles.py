@@ -67,7 +67,7 @@ def _partition_value(file: FileAction, column: DeltaColumn) -> int | str | None:
     if not text:  # Delta takes empty text for null.
         return None
     try:
-        if kind in (FieldType.TEXT, FieldType.OTHER):
+        if kind is FieldType.TEXT or not kind.has_bounds:
             return text
         return _number(int(text) if kind is FieldType.INTEGER else text, column.field)
     except (ValueError, OverflowError):

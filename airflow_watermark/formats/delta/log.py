@@ -15,6 +15,7 @@ from airflow_watermark.formats.delta.datafiles import TEXT_PREFIX, bounds_of, pa
 from airflow_watermark.formats.delta.directory import CleanedUpError, LogDirectory
 from airflow_watermark.formats.delta.schema import DeltaColumn, check_protocol, columns_of
 from airflow_watermark.formats.identity import DirectoryLog, TableIds
+from airflow_watermark.model.abilities import UndoLog
 from airflow_watermark.model.commits import Anchor, Entry, Kind, Retention
 from airflow_watermark.model.log import DataFile, Field
 from airflow_watermark.model.tables import is_location
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class DeltaLog(DirectoryLog):
+class DeltaLog(DirectoryLog, UndoLog):
     """A commit's id is its version. Each commit costs one read, when it is first needed."""
 
     head: Entry
@@ -72,6 +73,17 @@ class DeltaLog(DirectoryLog):
         target = commit.entry.parent
         return builds_on or (target is not None and target < snapshot_id - 1 and self._builds_on(target))
 
+    def undone(self, after: Anchor) -> Sequence[Entry]:
+        """A restore since the last publish is among the commits that were read in search of a rollback."""
+        found, version = list[Entry](), self.version.unbroken_from
+        while version > after.snapshot_id and version in self._commits:
+            if (parent := self._commits[version].entry.parent) is None:
+                break
+            skipped = map(self._retained, range(version - 1, max(parent, after.snapshot_id), -1))
+            found += [commit.entry for commit in skipped if commit]
+            version = parent
+        return found
+
     def once_had(self, anchor: Anchor) -> bool | None:
         if anchor.snapshot_id > self.head.id:
             return False
@@ -102,6 +114,9 @@ class DeltaLog(DirectoryLog):
 
     def live_files(self, fields: Sequence[Field]) -> Iterator[DataFile]:
         return self._data_files(self._live(*(".".join(self._columns[f.id].stored) for f in fields)), fields)
+
+    def total_rows(self) -> None:
+        return None
 
     def may_mask_rows(self) -> bool:
         return any(file.deletion_vector for file in self._live())

@@ -28,6 +28,7 @@ _TYPES = {
     "date": FieldType.DATE,
     **dict.fromkeys(("string", "char", "varchar"), FieldType.TEXT),
     **dict.fromkeys(("byte", "short", "integer", "long"), FieldType.INTEGER),
+    **dict.fromkeys(("float", "double", "decimal"), FieldType.NUMBER),
 }
 
 

@@ -23,6 +23,7 @@ _TYPES = {
     "date": (FieldType.DATE, "us"),
     "int": (FieldType.INTEGER, "us"),
     "long": (FieldType.INTEGER, "us"),
+    **dict.fromkeys(("float", "double", "decimal"), (FieldType.NUMBER, "us")),
     "string": (FieldType.TEXT, "us"),
 }
 
@@ -30,7 +31,7 @@ _TYPES = {
 def fields_of(schema: _Json) -> Iterator[Field]:
     for path, column in _columns(schema):
         name = column["type"] if isinstance(column["type"], str) else column["type"]["type"]
-        kind, unit = _TYPES.get(name.lower(), (FieldType.OTHER, "us"))
+        kind, unit = _TYPES.get(name.lower().partition("(")[0], (FieldType.OTHER, "us"))
         yield Field(column["id"], path, kind, name, unit)
 
 
@@ -50,6 +51,8 @@ def ids_once_named(metadata: IcebergMetadata, name: str, pinned: int | None) -> 
 
 
 def bounds_of(metadata: IcebergMetadata, entry: ManifestEntry, field: Field) -> Bounds:
+    if not field.type.has_bounds:
+        return Bounds()
     for value in _partition_value(metadata, entry, field):
         return Bounds(nulls=entry.rows) if value is None else Bounds(value, value, 0)
     low, high, nulls = (
@@ -62,7 +65,7 @@ def bounds_of(metadata: IcebergMetadata, entry: ManifestEntry, field: Field) -> 
         text = low.decode(errors="replace") if low == high else None
         return Bounds(text, text, nulls)
     # Four bytes in a timestamp are a date, from before the column was promoted.
-    sizes = {FieldType.INTEGER: (4, 8), FieldType.DATE: (4,), FieldType.OTHER: ()}.get(field.type, (8,))
+    sizes = {FieldType.INTEGER: (4, 8), FieldType.DATE: (4,)}.get(field.type, (8,))
     if len(low) not in sizes or len(high) not in sizes:
         return Bounds(nulls=nulls)
     return Bounds(

@@ -25,12 +25,12 @@ from airflow_watermark.formats.iceberg.unlisted import (
     lacks_rows_of,
     may_hide_removal,
 )
+from airflow_watermark.model.abilities import HistoryLog, WritableLog
 from airflow_watermark.model.commits import UNLISTED, Anchor, CommitKey, Entry, Kind, Position, Retention
-from airflow_watermark.model.history_log import HistoryLog
 from airflow_watermark.model.log import Bounds, Change, DataFile, Field, StateStore
 
 
-class IcebergLog(HistoryLog):
+class IcebergLog(HistoryLog, WritableLog):
     def __init__(self, table: LoadedTable) -> None:
         self._table = table
         self._metadata = metadata = table.metadata
@@ -75,8 +75,16 @@ class IcebergLog(HistoryLog):
         return found
 
     def last_undone(self) -> int | None:
+        return next((snapshot.snapshot_id for snapshot in self._undone()), None)
+
+    def undone(self, after: Anchor) -> Sequence[Entry]:
+        found = {s.snapshot_id: s for s in self._undone() if s.position > after.position}
+        return [_entry(snapshot, self._lineage.parent_id(snapshot)) for snapshot in found.values()]
+
+    def _undone(self) -> Iterator[IcebergSnapshot]:
+        """Those that were once main's and are no longer its ancestors, newest first, but for compactions."""
         kept = {snapshot.snapshot_id for snapshot in self._lineage.ancestors()}
-        for entry in reversed(self._metadata.snapshot_log):
+        for entry in reversed(self._metadata.snapshot_log) if len(kept) < len(self._lineage.by_id) else ():
             snapshot = None if entry.snapshot_id in kept else self._lineage.by_id.get(entry.snapshot_id)
             is_compaction = snapshot and snapshot.note("operation") == "replace"
             if (
@@ -84,8 +92,7 @@ class IcebergLog(HistoryLog):
                 and not is_compaction
                 and self._lineage.descends_from(entry.snapshot_id, None) is False
             ):
-                return entry.snapshot_id
-        return None
+                yield snapshot
 
     def can_read(self, snapshot_id: int) -> bool:
         return snapshot_id in self._lineage.by_id

@@ -47,7 +47,7 @@ def data_file(entry: Record, schema: PaimonSchema, fields: Sequence[Field]) -> D
     bounds = {
         field.id: recorded_bounds(entry, schema, column)
         for field, column in columns.items()
-        if column.field.type is field.type is not FieldType.OTHER and not retracts
+        if column.field.type is field.type and field.type.has_bounds and not retracts
     }
     return DataFile(
         file["_FILE_NAME"], None if retracts else rows, bounds, StoredFile(entry, schema, retracts)
@@ -105,7 +105,7 @@ def data_paths(file: StoredFile, names_in: Callable[[str], list[str]]) -> Iterat
         )
         for each in known:
             yield from under(f"{folder}{each}/", index + 1)
-        if column.field.type in (FieldType.INSTANT, FieldType.OTHER):
+        if column.field.type is FieldType.INSTANT or not column.field.type.has_bounds:
             keys = (f"{_escape(column.field.name)}=", f"{column.field.name}=")
             for each in names_in(folder):
                 if each.startswith(keys) and each not in known:

@@ -17,6 +17,7 @@ from airflow_watermark.formats.paimon.manifests import BacklogUnknownError, Reco
 from airflow_watermark.formats.paimon.metadata import Snapshot, malformed
 from airflow_watermark.formats.paimon.schema import PaimonSchema
 from airflow_watermark.formats.paimon.table import ReadCache, TableMetadata
+from airflow_watermark.model.abilities import CompactingLog
 from airflow_watermark.model.commits import Anchor, CommitKey, Entry, Kind, Position, Retention
 from airflow_watermark.model.log import DataFile, Field
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _SMALL_MANIFEST = 1 << 20
 
 
-class PaimonLog(DirectoryLog):
+class PaimonLog(DirectoryLog, CompactingLog):
     copy_keeps_settings = True
 
     def __init__(

@@ -81,7 +81,7 @@ def _wanted(stored: StoredFile, field: Field, column: PaimonColumn | None) -> Wa
     """Of the type that the column had. Its value in a file that lacks it is its partition's, if any."""
     if column is None:
         return Wanted(None, [("",)], scalar(None, field))
-    is_partition = column in stored.schema.partition_columns and column.field.type is not FieldType.OTHER
+    is_partition = column in stored.schema.partition_columns and column.field.type.has_bounds
     value = recorded_bounds(stored.entry, stored.schema, column).low if is_partition else None
     return Wanted(None, [column.field.path], scalar(value, column.field))
 

@@ -14,6 +14,7 @@ Value = int | str | Decimal | None
 _TYPES = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "INT", "INTEGER", "BIGINT"), FieldType.INTEGER),
     **dict.fromkeys(("CHAR", "VARCHAR", "STRING"), FieldType.TEXT),
+    **dict.fromkeys(("FLOAT", "DOUBLE", "DECIMAL"), FieldType.NUMBER),
     "DATE": FieldType.DATE,
     "TIMESTAMP": FieldType.TIMESTAMP,
     "TIMESTAMP_LTZ": FieldType.INSTANT,
@@ -79,7 +80,7 @@ def arity(row: bytes) -> int:
 
 
 def can_read(column: PaimonColumn) -> bool:
-    return column.field.type is not FieldType.OTHER or column.keyword in ("BOOLEAN", "DECIMAL")
+    return column.field.type.has_bounds or column.keyword in ("BOOLEAN", "DECIMAL")
 
 
 def read_value(row: bytes, index: int, column: PaimonColumn) -> Value:

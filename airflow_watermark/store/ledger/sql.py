@@ -107,7 +107,8 @@ class SqlLedger:
                 connection.scalar(select(ledger.c.id)),
                 connection.scalar(REVISION_IN_FORCE),
                 connection.scalar(select(func.count()).where(~tables.c.replaced)) or 0,
-                list(connection.scalars(select(homes.c.identity))),
+                # The others lead to a home from a table's location or origin.
+                list(connection.scalars(select(homes.c.identity).where(~homes.c.identity.contains("/")))),
             )
 
     def listings(self, location: str | None = None) -> list[Listing]:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from airflow_watermark.commits.columns import TimeColumn
 from airflow_watermark.commits.tally import source_name
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.model.abilities import own_store
 from airflow_watermark.model.commits import Kind
 from airflow_watermark.model.log import FieldType, Log
 from airflow_watermark.model.times import DAY, PLACEHOLDER_BEFORE, iso, show_time
@@ -208,7 +209,7 @@ def _home(state: TableState, wishes: Wishes) -> Proposed:
         return Proposed(LEDGER, f"it has {STORE}={LEDGER}")
     if wishes.store:
         return Proposed(wishes.store, "your choice")
-    if (own := state.log.own_store()) is None:
+    if (own := own_store(state.log)) is None:
         return Proposed(LEDGER, "nothing is ever written to a table of this format")
     try:
         own.check_writable()
