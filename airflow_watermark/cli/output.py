@@ -99,7 +99,8 @@ def _line(console: Console, parts: Sequence[object], style: str) -> None:
     with console.capture() as capture:
         console.print(Text.assemble(*map(text, parts), style=style), soft_wrap=whole)
     for line in capture.get().splitlines():
-        print(line.rstrip(), file=console.file, flush=True)
+        # Not the console's own file, which would write across a progress bar.
+        print(line.rstrip(), file=sys.stderr if console.stderr else sys.stdout, flush=True)
 
 
 def _console(*, stderr: bool = False) -> Console:
