@@ -87,6 +87,8 @@ class WatermarkHook(BaseHook):
     ) -> None:
         """Release the whole partitions of ``[start, end)`` by hand. The watermark does not move.
 
+        It passes the holds that are open now, but no rollback. A repeat changes nothing.
+
         :param reason: Why, for the table's history.
         :param dag_id: The one Dag to release them for. By default, every consumer.
         """

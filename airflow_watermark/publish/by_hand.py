@@ -1,16 +1,18 @@
 """What people do to a range of a table: hold it for a backfill, or release it."""
 
+import re
 from collections.abc import Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.model.holds import Cause, HandRelease, Hold, Range, open_holds
+from airflow_watermark.model.holds import Cause, HandRelease, Hold, Range, not_released, open_holds
+from airflow_watermark.model.text import quote
 from airflow_watermark.model.times import EARLIEST, MINUTE, PLACEHOLDER_BEFORE, parse_instant, show_time
 from airflow_watermark.publish.changes import Draft, Plan, change_state
 from airflow_watermark.publish.events import Act
 from airflow_watermark.publish.holds import begun, with_ended
-from airflow_watermark.status.reader import supplied_by
+from airflow_watermark.status.reader import StatusReader, supplied_by, takes_releases
 from airflow_watermark.store.events import Action, parse_reason
 from airflow_watermark.store.holds import BY_HAND
 from airflow_watermark.store.homes import check_home_known
@@ -20,6 +22,7 @@ from airflow_watermark.store.table_state import TableState
 
 #: Releases by hand that are kept once they no longer matter, and that may matter at once.
 _KEPT, _MOST = 50, 200
+_DAG_ID = re.compile(r"[\w.-]{1,250}")
 
 
 class BackfillResult(NamedTuple):
@@ -34,6 +37,9 @@ class BackfillResult(NamedTuple):
 class ReleaseResult(NamedTuple):
     table: str
     range: Range
+    dag_id: str | None
+    #: False for a repeat.
+    changed: bool
     #: The open holds that it passes.
     holds: Sequence[Hold]
 
@@ -73,34 +79,43 @@ def release(
     """For every consumer, or for one Dag. The watermark does not move."""
 
     def plan(state: TableState, now: int) -> Plan[ReleaseResult]:
-        why = parse_reason(reason, required=True)
-        if dag_id is not None and not dag_id.strip():
-            raise ConfigurationError(
-                "The Dag's id is empty. Name one, or leave it out to release for every Dag."
-            )
+        why, dag = parse_reason(reason, required=True), _parse_dag_id(dag_id)
         _check_home_known(state)
-        asked, boundaries = (
-            _parse_range("The release", start, end, state.settings.timezone),
-            state.settings.boundaries,
-        )
+        asked = _parse_range("The release", start, end, state.settings.timezone)
         if asked.end > now + MINUTE:
             raise ConfigurationError(f"{asked} is not over yet. Give a range that has passed.")
-        if state.settings.is_set_up and asked != (
-            whole := Range(boundaries.floor(asked.start), boundaries.ceil(asked.end))
-        ):
+        boundaries = state.settings.boundaries
+        whole = Range(boundaries.floor(asked.start), boundaries.ceil(asked.end))
+        if state.settings.is_set_up and asked != whole:
             raise ConfigurationError(f"{asked} splits a partition. Give whole ones, such as {whole}.")
         if state.rollback or state.log.head is None:
             raise ConfigurationError(
                 f"Nothing can be released, as {state.rollback or 'it has no snapshot yet'}."
             )
-        new = HandRelease(asked, state.mark(now), dag_id and dag_id.strip(), why)
+        if not takes_releases(status := StatusReader(table.ref, lambda: table).read()):
+            raise ConfigurationError(f"No sensor would go, as {status.reason.rstrip('.')}. Mend that first.")
+        earlier = [each for each in state.by_hand if each.dag_id in (None, dag)]
+        passed = [hold for hold in not_released(state.holds, earlier) if hold.range.overlaps(*asked)]
+        if not passed and asked.is_within(each.range for each in earlier):
+            return Plan(ReleaseResult(state.name, asked, dag, False, ()))
+        new = HandRelease(asked, state.mark(now), dag, why)
         draft = Draft(state).put(write_value(BY_HAND, [*_still_needed(state), new]))
-        passed = [hold for hold in state.holds_in_force if hold.range.overlaps(*asked)]
-        detail = "; ".join(f"passes a hold: {hold}" for hold in passed[:3])
-        act = Act(Action.RELEASE, detail, asked, new.dag_id)
-        return Plan(ReleaseResult(state.name, asked, passed), draft, act=act)
+        act = Act(Action.RELEASE, "; ".join(f"though {hold}" for hold in passed[:3]), asked, dag)
+        # Its consumers will take the watermark's snapshot and tags, which a hold's rows came after.
+        draft.rest_on_head([asked] if passed and dag is None else [])
+        return Plan(ReleaseResult(state.name, asked, dag, True, passed), draft, act=act)
 
     return change_state(table, plan, dry_run=dry_run, reason=reason).result
+
+
+def _parse_dag_id(dag_id: object) -> str | None:
+    if dag_id is None:
+        return None
+    if not (isinstance(dag_id, str) and _DAG_ID.fullmatch(dag_id.strip())):
+        raise ConfigurationError(
+            f"{quote(dag_id)} is not a Dag's id. Name one Dag, or leave it out to release for every Dag."
+        )
+    return dag_id.strip()
 
 
 def _still_needed(state: TableState) -> list[HandRelease]:

@@ -10,7 +10,7 @@ from airflow_watermark.model.abilities import CompactingLog
 from airflow_watermark.model.log import Catalog, Log, OwnReader
 from airflow_watermark.model.outlook import OUTLOOK, decode_outlook
 from airflow_watermark.model.releases import Basis
-from airflow_watermark.model.status import PAUSED, State, Status, guarded, with_holds, without_table
+from airflow_watermark.model.status import PAUSED, State, Status, guarded, time_of, with_holds, without_table
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.model.times import show_time, to_millis
 from airflow_watermark.status.foreign import foreign_status
@@ -73,7 +73,9 @@ class StatusReader:
     def pin(self, status: Status, target: int) -> Status:
         if self._opened is None:
             self.read()
-        return self._delegate.pin(status, target) if self._delegate else status
+        if self._delegate is None or (status.by_hand and (time_of(status) or 0) < target):
+            return status  # No snapshot's watermark reaches a target that was released by hand.
+        return self._delegate.pin(status, target)
 
     def _read(
         self, table: Table, log: Log, poll: Callable[[], Log], *, has_own: bool
@@ -123,12 +125,13 @@ def status_of(state: TableState, now: int) -> Status:
     return _with_holds(guarded(replace(status, latest_snapshot_id=head.id if head else None), now), state)
 
 
+def takes_releases(status: Status) -> bool:
+    """A release by hand says that rows are there, which is no longer known once a table is not trusted."""
+    return status.watermark is not None or status.state in (State.WARMING_UP, State.PAUSED)
+
+
 def _with_holds(status: Status, state: TableState) -> Status:
-    # A release by hand says that rows are there, which is no longer known once the table is not trusted.
-    is_trusted = state.log.head is not None and (
-        status.watermark is not None or status.state is State.WARMING_UP
-    )
-    by_hand = tuple(state.by_hand) if is_trusted else ()
+    by_hand = tuple(state.by_hand) if state.log.head and takes_releases(status) else ()
     return replace(with_holds(status, state.holds_in_force), by_hand=by_hand, history=state.history)
 
 

@@ -69,13 +69,12 @@ def why_not_ready(statuses: Sequence[Status], goal: WaitTarget) -> str | None:
         if floors and laggard.outlook:
             why += f" Forecast for the target: {forecast_of(laggard, goal.target)}."
         return why
-    if goal.max_drift is not None:
-        times = {time_of(status) or 0: status for status in statuses}
-        if (drift := max(times) - min(times)) > goal.max_drift:
-            return (
-                f"{why} That is {show_duration(drift)} behind {times[max(times)].table}, "
-                f"and max_drift is {show_duration(goal.max_drift)}."
-            )
+    times = {time_of(status) or 0: status for status, readiness in found if not readiness.by_hand}
+    if goal.max_drift is not None and times and (drift := max(times) - min(times)) > goal.max_drift:
+        return (
+            f"{why} That is {show_duration(drift)} behind {times[max(times)].table}, "
+            f"and max_drift is {show_duration(goal.max_drift)}."
+        )
     return None
 
 
@@ -103,8 +102,8 @@ def waiting_line(statuses: Sequence[Status], goal: WaitTarget, why: str) -> str:
 
 def release(statuses: Sequence[Status], goal: WaitTarget, *, several: bool) -> dict[str, Any]:
     """What a sensor returns. With ``several`` tables, the slowest one's entry also lists them all."""
-    result = {**_entry(slowest(statuses), goal.target), "target_time": iso(goal.target)}
-    return {**result, "tables": [_entry(status, goal.target) for status in statuses]} if several else result
+    result = {**_entry(slowest(statuses), goal), "target_time": iso(goal.target)}
+    return {**result, "tables": [_entry(status, goal) for status in statuses]} if several else result
 
 
 def watermark_entry(table: str, watermark: Watermark) -> dict[str, Any]:
@@ -135,10 +134,11 @@ def capture(status: Status) -> dict[str, Any]:
     return {**entry, "snapshot_id": status.latest_snapshot_id, **holds_entry(status)}
 
 
-def _entry(status: Status, target: int) -> dict[str, Any]:
-    """A range that was released by hand may have no watermark."""
-    entry = capture(status) | (watermark_entry(status.table, status.watermark) if status.watermark else {})
-    entry["latest_snapshot_id"] = status.latest_snapshot_id
+def _entry(status: Status, goal: WaitTarget) -> dict[str, Any]:
+    entry, target = capture(status) | {"latest_snapshot_id": status.latest_snapshot_id}, goal.target
+    if status.watermark is None or readiness_of(status, goal).by_hand:
+        return entry  # Its rows may have come after the watermark's snapshot, so it gets the latest.
+    entry |= watermark_entry(status.table, status.watermark)
     tag = status.tags.get(target) or (status.boundaries and status.tags.get(status.boundaries.ceil(target)))
     return {**entry, "tag": tag} if tag else entry
 

@@ -76,3 +76,9 @@ def get_dag(dag_id: str) -> Any:
     from airflow.models.dag import DagModel
 
     return DagModel.get_current(dag_id)
+
+
+def lacks_dag(dag_id: str) -> bool:
+    """False where there is no database to ask."""
+    with _faults():
+        return has_variables() and get_dag(dag_id) is None
