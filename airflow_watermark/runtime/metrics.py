@@ -1,16 +1,27 @@
 """The package's figures, through Airflow's metrics. A fault here never reaches the caller."""
 
+from __future__ import annotations
+
 import hashlib
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
+from typing import TYPE_CHECKING
 
+from airflow_watermark._clock import now_millis
+from airflow_watermark.exceptions import UnavailableError, WatermarkError
 from airflow_watermark.model.results import LateReport, PublishResult
 from airflow_watermark.model.status import State, Status
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.model.text import describe_error
+from airflow_watermark.model.times import LATEST
 from airflow_watermark.runtime import compat
+from airflow_watermark.status.scoring import Verdict, default_window, score
+
+if TYPE_CHECKING:
+    from airflow_watermark.store.ledger.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +30,21 @@ _TAGGING = ("otel_on", "statsd_datadog_enabled", "statsd_influxdb_enabled")
 # Airflow drops a metric whose name has more than 250 characters.
 _LONGEST_LABEL = 90
 
+#: The gauge ``state``. Alerts compare with these, so a number never changes. From 4 on, someone should look.
+_STATE_CODES = {
+    State.ADVANCING: 0,
+    State.IDLE: 1,
+    State.WARMING_UP: 2,
+    State.PAUSED: 3,
+    State.HELD: 4,
+    State.NOT_SET_UP: 5,
+    State.MISSING: 6,
+    State.PUBLISHER_NOT_RUNNING: 7,
+    State.ROLLED_BACK: 8,
+    State.UNREACHABLE: 9,
+    State.ERROR: 10,
+}
+
 _warned = False
 
 
@@ -26,8 +52,8 @@ def measured(ref: TableRef, read: Callable[[], Status]) -> Status:
     """One attempt to read a table, counted."""
     try:
         status = read()
-    except Exception:
-        poll_failed(ref)
+    except Exception as error:
+        poll_failed(ref, error)
         raise
     observed(ref, status)
     return status
@@ -37,13 +63,14 @@ def observed(ref: TableRef, status: Status) -> None:
     _send(ref, gauges=_position(status))
 
 
-def poll_failed(ref: TableRef) -> None:
-    _send(ref, counters={"poll_errors": 1})
+def poll_failed(ref: TableRef, error: Exception) -> None:
+    state = State.UNREACHABLE if isinstance(error, UnavailableError) else State.ERROR
+    _send(ref, gauges={"state": _STATE_CODES[state]}, counters={"poll_errors": 1})
 
 
 def published(ref: TableRef, result: PublishResult) -> None:
     if result.state in (State.ERROR, State.UNREACHABLE, State.MISSING):
-        _send(ref, counters={"publish_errors": 1})
+        _send(ref, gauges={"state": _STATE_CODES[result.state]}, counters={"publish_errors": 1})
         return
     status = Status(table=result.table, watermark=result.watermark, state=result.state, reason=result.reason)
     counters = {"advances": int(result.advanced), "publish_conflicts": result.conflicts}
@@ -52,6 +79,22 @@ def published(ref: TableRef, result: PublishResult) -> None:
 
 def found_late(ref: TableRef, report: LateReport) -> None:
     _send(ref, counters={"late_rows": report.late_rows, "changed_rows": report.changed_rows_at_most})
+
+
+def score_goals(database: Database, advanced: Mapping[str, TableRef]) -> None:
+    """As ``report`` judges them. Only at an advance, as it reads a month of each table's partitions."""
+    from airflow_watermark.store.ledger.fleet import load_folded
+
+    if not (advanced and _is_on()):
+        return
+    with suppress(WatermarkError):
+        folded = load_folded(database, default_window(now_millis()).start, list(advanced))
+        for identity, records in folded.items():
+            found = score(records, LATEST)
+            gauges = {"goal_missed": int(found.verdict is Verdict.MISSED)}
+            if found.late_share is not None:
+                gauges["late_rows_per_million"] = round(found.late_share * 1e6)
+            _send(advanced[identity], gauges=gauges)
 
 
 def label(text: str) -> str:
@@ -64,9 +107,8 @@ def label(text: str) -> str:
 
 def _position(status: Status) -> dict[str, int]:
     # StatsD repeats a gauge's last value, so a lag that has become unknown needs a gauge of its own.
-    if status.lag is None:
-        return {"present": 0}
-    return {"present": 1, "lag_seconds": int(status.lag.total_seconds())}
+    gauges = {"state": _STATE_CODES[status.state], "present": int(status.lag is not None)}
+    return gauges if status.lag is None else {**gauges, "lag_seconds": int(status.lag.total_seconds())}
 
 
 def _tags(ref: TableRef) -> dict[str, str]:
@@ -82,6 +124,10 @@ def _tags(ref: TableRef) -> dict[str, str]:
 @cache  # Airflow chooses its backend once, and reading its configuration is a fifth of a poll.
 def _has_tags() -> bool:
     return any(compat.conf.getboolean("metrics", key, fallback=False) for key in _TAGGING)
+
+
+def _is_on() -> bool:
+    return _has_tags() or bool(compat.conf.getboolean("metrics", "statsd_on", fallback=False))
 
 
 def _send(

@@ -247,5 +247,9 @@ class _Run:
                 for key, record in changed.items() if self._session.binding else ():
                     if key not in self._last and record.state not in _FAILED:
                         self._session.binding.remove_old_record(key)  # type: ignore[union-attr]
+                if self._session.binding:
+                    from airflow_watermark.runtime import metrics
+
+                    metrics.score_goals(ledger.database, {k: r.ref for k, r in changed.items() if r.advanced})
         except WatermarkError as error:
             log.warning("This run of the publisher is not on record: %s", error)

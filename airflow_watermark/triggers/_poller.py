@@ -157,7 +157,7 @@ class _Poll:
             self._errors = 0 if passing else self._errors + 1
             self._faults += not self._confirming
             status = fault_status(self.ref.table, error)
-            metrics.poll_failed(self.ref)
+            metrics.poll_failed(self.ref, error)
             if self._errors < _ERRORS_TO_FAIL:
                 return Reading(status)
             return Reading(status, error)

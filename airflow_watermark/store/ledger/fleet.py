@@ -1,5 +1,7 @@
 """Questions about every table at once, each in a fixed number of queries."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import bindparam, exists, func, or_, select
 
 from airflow_watermark.store.contract import PartitionRecord
@@ -20,13 +22,16 @@ _FOLDED = (
 )
 
 
-def load_folded(database: Database, since: int) -> dict[str, list[PartitionRecord]]:
+def load_folded(
+    database: Database, since: int, identities: Sequence[str] | None = None
+) -> dict[str, list[PartitionRecord]]:
     """By identity, the released partitions that begin at ``since`` or later, added up into a few records.
 
     ``score`` finds the same shares and verdict in these as in the partitions themselves, but no waits.
     """
+    query = _FOLDED if identities is None else _FOLDED.where(tables.c.identity.in_(identities))
     with database.reading(newest=True) as connection:
-        rows = [] if connection is None else connection.execute(_FOLDED, {"since": since}).all()
+        rows = [] if connection is None else connection.execute(query, {"since": since}).all()
     found: dict[str, list[PartitionRecord]] = {}
     for identity, goal, exact, gap, start, end, *sums in rows:
         appended, late, changed, maybe_late = map(int, sums)
