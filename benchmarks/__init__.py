@@ -1,1 +1,1 @@
-"""Measurements, run through make; see docs/accuracy.md."""
+"""Measurements, run through make; see docs/benchmarks.md."""

@@ -1,4 +1,4 @@
-"""Runs ``onboard`` on mixed Iceberg tables whose right settings are known; see docs/onboarding.md."""
+"""Runs ``onboard`` on mixed Iceberg tables whose right settings are known; see docs/benchmarks.md."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-# Accuracy and cost; see docs/accuracy.md.
+# Accuracy and cost; see docs/benchmarks.md.
 .PHONY: benchmark-accuracy benchmark-costs
 
 benchmark-accuracy: .venv/dev

@@ -1,4 +1,4 @@
-# make demo [KEEP=1] [DAY=2013-03-08]; see docs/demo.md.
+# make demo [KEEP=1] [DAY=2013-03-08]; see docs/quickstart.md.
 .PHONY: demo
 
 .venv/demo: pyproject.toml constraints.txt | $(BIN)/uv

@@ -1,4 +1,4 @@
-# Real Airflow on PostgreSQL, under crashes and outages; see docs/scheduling.md.
+# Real Airflow on PostgreSQL, under crashes and outages; see docs/architecture.md.
 .PHONY: test-faults
 
 test-faults: .venv/dev

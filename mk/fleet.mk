@@ -1,4 +1,4 @@
-# See docs/scale.md.
+# See docs/benchmarks.md.
 .PHONY: benchmark-fleet benchmark-ledger
 
 benchmark-fleet: .venv/dev

@@ -1,4 +1,4 @@
-# See docs/onboarding.md.
+# See docs/benchmarks.md.
 .PHONY: benchmark-onboarding
 
 benchmark-onboarding: .venv/dev

@@ -68,7 +68,7 @@ def test_we_read_javas(java_library, shape):
 
 
 def test_a_publisher_uses_the_digest_that_a_java_sink_stamped(java_library, lake):
-    """With the compression that docs/engines.md gives."""
+    """With the compression that docs/stored-format.md gives."""
     times = [to_millis(at("03:00")), *(to_millis(at("10:05")) + 1000 * n for n in range(999))]
     [[text]] = java_library.call("digest", 20, *times)
     assert len(text) <= 512

@@ -8,7 +8,9 @@ import sqlalchemy
 from airflow_watermark.publish.counter import PartitionCounter
 from tests.support.lake import at, clock
 
-QUERIES = re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/ledger.md").read_text(), re.S)
+QUERIES = re.findall(
+    r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/monitoring.md").read_text(), re.S
+)
 CURRENT = "SELECT watermark, snapshot_id, published_at FROM watermark_current"
 FINAL = "SELECT partition_end FROM watermark_partitions WHERE is_final ORDER BY 1"
 
