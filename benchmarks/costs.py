@@ -68,8 +68,8 @@ def publishing(folder: Path) -> Iterator[Target]:
 
 
 def _publishing(folder: Path, snapshots: int, rounds: int) -> Target:
-    """Unstamped commits and default settings, so each publish reads five commits' manifests."""
-    table = create(folder, f"publish{snapshots}", make_rows(1, START).schema, {})
+    """Unstamped commits and the min policy, so each publish reads five commits' manifests."""
+    table = create(folder, f"publish{snapshots}", make_rows(1, START).schema, {"policy": "min"})
     catalog, name = table.catalog, ".".join(table.name())
     for hour in range(5):
         table.append(make_rows(100, START + hour * HOUR))
@@ -94,7 +94,7 @@ def learning(folder: Path) -> Iterator[Target]:
     """Two tables with a ledger and the same commits of eight shards. One learns from five days of rows."""
     stream, ledger, start = cdc(1, days=6), open_ledger(folder / "ledger.db"), MONDAY + 5 * DAY
     rows, landed = stream.table(sources=True), commit_times(stream.arrival, 5 * MINUTE)
-    policies = {"auto": {"completeness": "99.9%", "arrival_column": "arrival_time"}, "min": {}}
+    policies = {"auto": {"completeness": "99.9%", "arrival_column": "arrival_time"}, "min": {"policy": "min"}}
     rows = rows.cast(
         pa.schema([f.with_type(pa.timestamp("us", "UTC")) if "time" in f.name else f for f in rows.schema])
     )

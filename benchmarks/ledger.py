@@ -106,7 +106,10 @@ def _stage(table: Table, number: int, stalled: bool) -> Transaction:
 
 def create(folder: Path, name: str) -> str:
     table = tables.create(
-        folder, name, tables.make_rows(1, 0).schema, {"source-column": "shard", "store": "ledger"}
+        folder,
+        name,
+        tables.make_rows(1, 0).schema,
+        {"policy": "min", "source-column": "shard", "store": "ledger"},
     )
     merging = {"commit.manifest-merge.enabled": "true", "commit.manifest.min-count-to-merge": "100"}
     table.transaction().set_properties(merging).commit_transaction()

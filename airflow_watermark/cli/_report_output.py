@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from airflow_watermark.cli import output
 from airflow_watermark.cli.values import iso_or_none
-from airflow_watermark.model.outlook import show_goal
+from airflow_watermark.model.outlook import GoalOutlook, show_goal
 from airflow_watermark.model.status import State
 from airflow_watermark.model.times import DAY, SECOND, iso, show_duration, show_time
 from airflow_watermark.status.scoring import Score, Verdict, late_share
@@ -30,10 +30,12 @@ class Line(NamedTuple):
     score: Score
     start: int
     end: int
+    #: What each goal that a consumer can have has given, over the last 30 days.
+    goals: Sequence[GoalOutlook] = ()
 
 
 def as_json(lines: Sequence[Line]) -> None:
-    output.print_json([_entry(line) for line in lines])
+    output.print_json([_entry(line) | _goals_entry(line) for line in lines])
 
 
 def as_csv(lines: Sequence[Line]) -> None:
@@ -55,6 +57,30 @@ def as_table(lines: Sequence[Line]) -> None:
     for name, line in zip(names, lines, strict=True):
         if notes := "; ".join(_notes(line)):
             output.say(f"{name}: {notes}.", style="dim")
+    for name, line in zip(names, lines, strict=True):
+        if rows := [_goal_row(each) for each in line.goals if each.rows]:
+            output.say(f"\n{name}, for a consumer with its own goal, over the last 30 days")
+            output.print_table(headers := ("Goal", *_FIGURES[:3], "Mean wait"), rows, right=headers)
+
+
+def _goal_row(each: GoalOutlook) -> tuple[object, ...]:
+    wait = None if each.mean_wait is None else show_duration(each.mean_wait // SECOND * SECOND)
+    share = _percent(each.late_rows / each.rows)
+    return show_goal(each.goal), f"{each.rows:,}", f"{each.late_rows:,}", share, wait
+
+
+def _goals_entry(line: Line) -> dict[str, Any]:
+    goals = [
+        {
+            "goal": each.goal,
+            "released_through": iso_or_none(each.bound),
+            "rows": each.rows,
+            "late_rows": each.late_rows,
+            "mean_wait_seconds": None if each.mean_wait is None else each.mean_wait // SECOND,
+        }
+        for each in line.goals
+    ]
+    return {"goals": goals} if goals else {}
 
 
 def _entry(line: Line) -> dict[str, Any]:

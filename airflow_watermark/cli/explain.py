@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.publish import describe, result_json
-from airflow_watermark.model.holds import Range
+from airflow_watermark.model.holds import Cause, Range
 from airflow_watermark.model.outlook import Outlook, PartitionOutlook, show_share
 from airflow_watermark.model.results import PublishResult
 from airflow_watermark.model.status import State, Status
@@ -91,10 +91,11 @@ def _show(status: Status, outcome: PublishResult | None, settings: dict[str, str
 
 
 def _forecasts(outlook: Outlook, status: Status) -> list[PartitionOutlook]:
-    """No time is promised for a partition that is held."""
+    """No time is promised for a partition that is held, unless it is a hole."""
+    holds = [partition_state(status, Range(each.start, each.end)).hold for each in outlook.partitions]
     return [
-        replace(each, ready_at=None) if partition_state(status, Range(each.start, each.end)).hold else each
-        for each in outlook.partitions
+        replace(each, ready_at=None) if hold and hold.cause != Cause.HOLE else each
+        for each, hold in zip(outlook.partitions, holds, strict=True)
     ]
 
 
@@ -136,9 +137,9 @@ def _time(millis: int | None) -> str | None:
     return None if millis is None else show_time(millis - millis % SECOND)
 
 
-def _times(*moments: int) -> list[str]:
+def _times(*moments: int | None) -> list[str]:
     """To the minute, so that a commit fits 80 columns."""
-    return [iso(moment)[:16].replace("T", " ") for moment in moments]
+    return ["never" if moment is None else iso(moment)[:16].replace("T", " ") for moment in moments]
 
 
 def _as_json(

@@ -11,6 +11,7 @@ from airflow_watermark.cli import _report_output
 from airflow_watermark.cli.connect import add_ledger_argument, find_ledger, resolve_paths
 from airflow_watermark.cli.main import Exit
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
+from airflow_watermark.model.outlook import OUTLOOK, decode_outlook
 from airflow_watermark.model.tables import namespace_of, plain_name
 from airflow_watermark.model.text import quote
 from airflow_watermark.model.times import parse_instant, parse_zone, show_time
@@ -23,7 +24,9 @@ from airflow_watermark.store.ledger.sql import SqlLedger
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help="by default, every table in the ledger")
+    parser.add_argument(
+        "tables", nargs="*", metavar="TABLE", help="by default, all; named ones also show consumers' goals"
+    )
     parser.add_argument("--namespace", metavar="NAME", help="the tables of a namespace, or Delta directory")
     parser.add_argument(
         "--since", metavar="DATE", help=f"the range's start; by default, that of the last {DAYS} days, in UTC"
@@ -52,12 +55,14 @@ def run(args: argparse.Namespace) -> int:
     listings = _chosen(ledger, args.tables, args.namespace)
     records = ledger.partitions_of([listing.identity for listing in listings], start, end)
     overrides = ledger.overrides()
+    outlooks = ledger.documents(OUTLOOK, [listing.identity for listing in listings] if args.tables else [])
     lines = [
         _report_output.Line(
             listing,
             score(records[listing.identity], listing.watermark, goal, overrides.get(listing.identity, ())),
             start,
             end,
+            outlook.goals if (outlook := decode_outlook(outlooks.get(listing.identity))) else (),
         )
         for listing in listings
     ]

@@ -9,10 +9,14 @@ import pendulum
 
 from airflow_watermark._decoders import json_decoder
 from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark.model.commits import CommitKey
 from airflow_watermark.model.times import HOUR, MINUTE, show_time, to_datetime, to_millis
 
-#: The names of the ledger's documents: this, and what the policy has learned.
-OUTLOOK, LEARNED = "outlook", "learned"
+#: The names of the ledger's documents: this, and the two that hold what the policy has learned.
+OUTLOOK, LEARNED = "outlook", ("learned", "learned-since")
+
+#: The goals that a consumer can have besides its table's, loosest first.
+GOALS = (0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9995, 0.9998, 0.9999, 0.99999)
 
 #: A publisher that has not run for this long may never release anything.
 _STALE = 2 * HOUR
@@ -34,11 +38,33 @@ class SourceOutlook(msgspec.Struct, frozen=True, array_like=True):
     #: Its rows since ``Outlook.since``, and how many are usual for that time.
     rows: int
     usual: int
-    highest: int
-    last_seen: int
+    #: None for one that is waited for, and has never sent.
+    highest: int | None
+    last_seen: int | None
     #: The rows that it usually sends between ``highest`` and now, and whether those hold the table.
     due: int
     stalled: bool
+
+
+class Hole(msgspec.Struct, frozen=True, array_like=True):
+    """A partition that is far short of usual, or a run of them."""
+
+    start: int
+    end: int
+    rows: int = 0
+    usual: int = 0
+    #: When it is released if no more rows come for it. None while the stream is stopped.
+    until: int | None = None
+
+
+class GoalOutlook(msgspec.Struct, frozen=True, array_like=True):
+    goal: float
+    #: The partitions that end by then are ready for a consumer with this goal, unless a hold covers them.
+    bound: int | None
+    #: Over the last 30 days: the rows of the partitions that it released, the late ones, and the mean wait.
+    rows: int
+    late_rows: int
+    mean_wait: int | None
 
 
 class Outlook(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,6 +83,16 @@ class Outlook(msgspec.Struct, frozen=True, kw_only=True):
     #: At most fifty: those that are stalled, then the furthest behind.
     sources: list[SourceOutlook] = []
     since: int = 0
+    holes: list[Hole] = []
+    #: Loosest first: each of ``GOALS``, and the table's own.
+    goals: list[GoalOutlook] = []
+    #: The table's watermark and head that those go with.
+    watermark: int | None = None
+    head: CommitKey | None = None
+
+    def for_goal(self, goal: float) -> GoalOutlook | None:
+        """The loosest that is at least as strict. None if there is none."""
+        return next((each for each in self.goals if each.goal >= round(goal, 10)), None)
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)

@@ -22,7 +22,7 @@ class Basis(StrEnum):
 
 
 #: The bases of a partition that no stored watermark has.
-ESTIMATE, HAND, WRITER = "estimate", "hand", "writer"
+ESTIMATE, HAND, PATIENCE, WRITER = "estimate", "hand", "patience", "writer"
 
 
 def partition_basis(stored: str) -> str:

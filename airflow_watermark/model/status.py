@@ -82,6 +82,7 @@ class Status:
     published_at: int | None = field(default=None, repr=False)
     #: As ``Settings.policy`` names it.
     policy: str = field(default=WRITER, repr=False)
+    goal: float | None = field(default=None, repr=False)
     #: The open ones.
     holds: tuple[Hold, ...] = field(default=(), repr=False)
     by_hand: tuple[HandRelease, ...] = field(default=(), repr=False)
@@ -93,6 +94,8 @@ class Status:
     expires_at: int | None = field(default=None, repr=False)
     #: What ``auto`` last expected, if the ledger says.
     outlook: Outlook | None = field(default=None, repr=False, hash=False)
+    #: Whether the head builds on the commit that the outlook was worked out from.
+    has_outlooks_rows: bool = field(default=False, repr=False)
 
     @property
     def lag(self) -> timedelta | None:

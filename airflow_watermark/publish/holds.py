@@ -38,9 +38,12 @@ def next_holds(
             ending.append(replace(hold, basis=HAND))
         else:
             (ending if new.basis else kept).append(replace(new, began=hold.began))
+    on_record = {(hold.range, hold.basis) for hold in stored if hold.basis}
     for hold in pending.values():
-        if not hold.basis and any(not_released([hold], by_hand)):
-            kept = begun(kept, replace(hold, began=Mark(hold.began.at, hold.began.position or mark.position)))
+        if (hold.range, hold.basis) not in on_record and any(not_released([hold], by_hand)):
+            new = replace(hold, began=Mark(hold.began.at, hold.began.position or mark.position))
+            # One that began and ended between two publishes still leaves its basis on record.
+            kept, ending = (kept, [*ending, new]) if hold.basis else (begun(kept, new), ending)
     after = with_ended(kept, ending, mark)
     is_same = [replace(hold, note="") for hold in after] == [replace(hold, note="") for hold in stored]
     return None if is_same else after, [hold.range for hold in ending]

@@ -42,7 +42,7 @@ from airflow_watermark.store.settings import (
 )
 from airflow_watermark.store.state import (
     COLUMNS,
-    HANDOVER,
+    FALLBACK,
     ROLLED_BACK,
     SOURCES,
     SUPPLIED,
@@ -245,9 +245,9 @@ def _as_plan(proposal: Proposal, commits: CommitReader, now: int) -> Plan[Publis
     draft, documents = None, dict[str, bytes | None](proposal.documents)
     if bound is not None or holds is not None or proposal.must_store or has_settings or is_unlisted:
         # What another policy left is dropped.
-        draft = Draft(state).drop([HANDOVER, SOURCES]).put({**state.supplied, **proposal.properties})
-        if HANDOVER in state.properties and state.settings.policy != "auto":
-            documents |= {LEARNED: None, OUTLOOK: None}
+        draft = Draft(state).drop([FALLBACK, SOURCES]).put({**state.supplied, **proposal.properties})
+        if FALLBACK in state.properties and state.settings.policy != "auto":
+            documents |= dict.fromkeys((*LEARNED, OUTLOOK))
         if given := [key for key in (*state.supplied, *proposal.properties) if key in SETTINGS]:
             draft.put(write_value(SUPPLIED, sorted({*read_supplied(state.properties), *given})))
         if commits.columns:

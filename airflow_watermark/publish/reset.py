@@ -21,13 +21,13 @@ from airflow_watermark.store.holds import BY_HAND, HOLD_KEYS, read_holds
 from airflow_watermark.store.homes import MOVED
 from airflow_watermark.store.state import (
     COLUMNS,
-    HANDOVER,
+    FALLBACK,
     SUPPLIED,
     Published,
     StoredSources,
     is_state_key,
     read_columns,
-    read_handover,
+    read_fallback,
     read_sources,
     read_supplied,
     write_published,
@@ -79,7 +79,7 @@ def reset(table: Table, to: object, *, dry_run: bool = False, reason: str | None
         draft.put_holds(standing).put(write_releases(releases) if releases else {})
         for key, value in (
             (COLUMNS, _salvage(lambda: {} if state.was_replaced else read_columns(properties)) or {}),
-            (HANDOVER, _salvage(partial(read_handover, properties))),  # After a rollback, auto learns afresh.
+            (FALLBACK, _salvage(partial(read_fallback, properties))),  # After a rollback, auto learns afresh.
             (SUPPLIED, _salvage(partial(read_supplied, properties)) or None),
             (BY_HAND, by_hand or None),
             (ACCEPTED_ROLLBACK, state.log.last_undone() if isinstance(state.log, HistoryLog) else None),

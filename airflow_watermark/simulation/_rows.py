@@ -14,7 +14,13 @@ from airflow_watermark.formats.memory import MemoryLog
 from airflow_watermark.model.log import Bounds, DataFile, Field, FieldType
 from airflow_watermark.model.times import FUTURE_TOLERANCE, PLACEHOLDER_BEFORE
 from airflow_watermark.store.contract import KEEP_PARTITIONS
-from airflow_watermark.store.settings import EVENT_TIME_COLUMN, PREFIX, as_properties, parse_settings
+from airflow_watermark.store.settings import (
+    EVENT_TIME_COLUMN,
+    PREFIX,
+    VALID_FROM,
+    as_properties,
+    parse_settings,
+)
 
 SOURCE = "source"
 _SOURCE_COLUMN = PREFIX + "source-column"
@@ -39,6 +45,7 @@ class Rows:
                 _column(rows, source_column)
         source = given.get(_SOURCE_COLUMN, "source" if "source" in rows.column_names else "").strip()
         given |= {EVENT_TIME_COLUMN: "event_time", _SOURCE_COLUMN: source and "source"}
+        given.setdefault(VALID_FROM, "off")  # These are all the rows, so the first partition is whole.
         self._settings = parse_settings(given)
         self.boundaries = self._settings.boundaries
         self.properties = {key: v for key, v in given.items() if key.removeprefix(PREFIX) not in _NOT_STORED}

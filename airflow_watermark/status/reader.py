@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import islice
 
 import pendulum
 
 from airflow_watermark.exceptions import TableNotFoundError, WatermarkError, WrongLedgerError, prefixed
 from airflow_watermark.model.abilities import CompactingLog
+from airflow_watermark.model.commits import CommitKey
 from airflow_watermark.model.log import Catalog, Log, OwnReader
 from airflow_watermark.model.outlook import OUTLOOK, decode_outlook
 from airflow_watermark.model.releases import Basis
@@ -31,6 +33,9 @@ _BASES: dict[str, str] = {
     Basis.COUNTS: "proved by counts",
 }
 
+#: A publisher that is more commits behind than this answers for no goal but the table's.
+_MOST_NEWER = 200
+
 
 class StatusReader:
     """A ``Reader``. ``table`` is called for each read, so that new credentials take effect."""
@@ -42,6 +47,8 @@ class StatusReader:
         self._opened: tuple[Catalog, Callable[[], Log], OwnReader | None] | None = None
         #: The writer's own reader, if the last status came from it.
         self._delegate: OwnReader | None = None
+        #: A head, and a commit that it is known to build on.
+        self._built_on: tuple[CommitKey | None, CommitKey | None] = None, None
         self._last: tuple[Log, object, Status] | None = None
 
     def read(self) -> Status:
@@ -102,10 +109,22 @@ class StatusReader:
             status = status_of(state, to_millis(now))
         self._last = log, stored, status
         if status.policy == "auto" and status.state is not State.ROLLED_BACK:
-            document = CommitCache(table.ledger, log, home.ledger_fault).document(OUTLOOK)
-            status = replace(status, outlook=decode_outlook(document))
+            outlook = decode_outlook(CommitCache(table.ledger, log, home.ledger_fault).document(OUTLOOK))
+            has_rows = bool(outlook and outlook.head and self._builds_on(log, outlook.head))
+            status = replace(status, outlook=outlook, has_outlooks_rows=has_rows)
         # Guarded again, as the clock may have been set back since the metadata was read.
         return guarded(replace(status, checked_at=now), to_millis(now))
+
+    def _builds_on(self, log: Log, commit: CommitKey) -> bool:
+        """It reads only the commits since it last knew, as each may cost a request."""
+        head, known = self._built_on
+        for entry in islice(log.entries(), _MOST_NEWER):
+            if entry.key == commit or (entry.key, commit) == (head, known):
+                self._built_on = log.head.key if log.head else None, commit
+                return True
+            if entry.position < commit.position:
+                break
+        return False
 
 
 def supplied_by(ref: TableRef) -> Mapping[str, str]:
@@ -171,6 +190,7 @@ def _published_status(state: TableState, now: int) -> Status:
         tags=existing_tags(state),
         publisher_key=state.log.identity,
         policy=settings.policy,
+        goal=settings.goal,
         published_at=published.published_at if published else None,
     )
 

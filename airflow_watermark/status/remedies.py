@@ -76,6 +76,10 @@ _FOR_HOLD: Mapping[str, str] = {
     ),
     Cause.UNDECLARED: "Run those intervals, or declare them if their rows are there.",
     Cause.ROLLBACK: f"Rewind the writer, or load those rows again in a backfill. {_RELEASE}",
+    Cause.HOLE: (
+        "Find its rows and load them: it is released once they stop coming. If they never existed, "
+        f"it is released after `watermark.patience`, which runs only while the stream does. {_RELEASE}"
+    ),
     Cause.VALID_FROM: "If its rows have been loaded since, lower that setting.",
 }
 _UNDECLARED = (
@@ -106,11 +110,11 @@ UNCONFIRMED = (
 def remedy_for(status: Status, *, has_sources: bool = False, is_silent: bool = False) -> str:
     """``is_silent`` says that the rows which the watermark needs next have stopped coming."""
     remedy = _for_state(status, has_sources)
-    if remedy not in NOTHING_TO_DO:
-        return remedy
-    if hold := next((hold for hold in status.holds if hold.is_passing), None):
+    hold = next((hold for hold in status.holds if hold.is_passing), None)
+    by_hole = hold and hold.cause == Cause.HOLE and status.state is State.HELD and not is_silent
+    if hold and (by_hole or remedy in NOTHING_TO_DO):
         return remedy_for_hold(hold)
-    return _SILENT if is_silent else remedy
+    return _SILENT if is_silent and remedy in NOTHING_TO_DO else remedy
 
 
 def remedy_for_hold(hold: Hold) -> str:

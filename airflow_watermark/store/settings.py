@@ -33,6 +33,8 @@ _TIMEZONE = "watermark.timezone"
 _DEFAULT_GOAL = 0.999
 #: What the other policies are tuned with.
 _KNOBS = ("window-commits", "window-duration", "percentile", "delay", "idle-timeout")
+#: A table that names none of these gets ``auto``, with the default goal.
+_CHOOSING = ("policy", "completeness", *_KNOBS)
 _HOLDING = ("watermark.paused", VALID_FROM)
 
 
@@ -128,13 +130,20 @@ class Settings:
         "the share of rows that must land before their partition's release, such as 99.9%",
         readers=values.or_none(values.goal),
     )
+    patience: int = _setting(
+        values.positive_duration,
+        "DURATION",
+        "how long auto holds a partition that is far short of usual, and is not filling",
+        "6 h",
+        shown=lambda settings: settings.policy == "auto",
+    )
     arrival_column: str | None = _setting(
         values.name, "COLUMN", "when each row was ingested, for learning beyond the retained snapshots"
     )
     policy: str = _setting(
         values.choice("auto", "min", "percentile", "bounded", "custom", "counts"),
         "POLICY",
-        "auto (which a completeness goal selects), min, percentile, bounded, custom or counts",
+        "auto, min, percentile, bounded, custom or counts; it is auto unless a hand-tuned setting is named",
         "min",
         readers=values.word,
         shown=_is_tuned,
@@ -274,12 +283,14 @@ def parse_settings(properties: Mapping[str, str]) -> Settings:
         )
     if settings.policy != "counts" and (settings.completeness or settings.policy == "auto"):
         settings = _with_goal(settings, properties)
-    return _with_policy(settings)
+    return _with_policy(settings, properties)
 
 
-def _with_policy(settings: Settings) -> Settings:
+def _with_policy(settings: Settings, properties: Mapping[str, str]) -> Settings:
     if settings.read_from or settings.mode != "computed":
         return replace(settings, policy=WRITER if settings.read_from else settings.mode)
+    if settings.event_time_column and not any(PREFIX + key in properties for key in _CHOOSING):
+        return replace(settings, policy="auto", completeness=_DEFAULT_GOAL)
     return (
         replace(settings, policy="auto")
         if settings.completeness and settings.policy != "counts"
@@ -305,7 +316,7 @@ def _with_goal(settings: Settings, properties: Mapping[str, str]) -> Settings:
 @remembered
 def parse_reader_settings(properties: Mapping[str, str]) -> Settings:
     """Only what a sensor acts on, so that a newer publisher cannot break it. The rest keep their defaults."""
-    return _with_policy(_parse(properties, _READER_SETTINGS))
+    return _with_policy(_parse(properties, _READER_SETTINGS), properties)
 
 
 def _parse(properties: Mapping[str, str], wanted: Mapping[str, Setting]) -> Settings:

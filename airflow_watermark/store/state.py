@@ -28,7 +28,7 @@ VERSION = "watermark.format-version"
 ANCHOR = "watermark.state.anchor"
 BASIS = "watermark.state.basis"
 COLUMNS = "watermark.state.columns"
-HANDOVER = "watermark.state.handover"
+FALLBACK = "watermark.state.handover"
 RELEASES = "watermark.state.releases"
 ROLLED_BACK = "watermark.state.rolled-back"
 SOURCES = "watermark.state.sources"
@@ -86,7 +86,7 @@ class StoredSources:
     retired: frozenset[str] = frozenset()
 
 
-class Handover(NamedTuple):
+class LearnerFallback(NamedTuple):
     """What ``auto`` keeps beside the watermark, so that losing the ledger releases nothing early."""
 
     #: The fixed delay that met the goal, in ms.
@@ -210,12 +210,12 @@ def write_sources(stored: StoredSources) -> dict[str, str]:
     return write_value(SOURCES, data)
 
 
-def read_handover(properties: Mapping[str, str]) -> Handover | None:
-    return read_value(properties, HANDOVER, lambda text: decode(text, Handover))
+def read_fallback(properties: Mapping[str, str]) -> LearnerFallback | None:
+    return read_value(properties, FALLBACK, lambda text: decode(text, LearnerFallback))
 
 
-def write_handover(handover: Handover) -> dict[str, str]:
-    return write_value(HANDOVER, handover)
+def write_fallback(fallback: LearnerFallback) -> dict[str, str]:
+    return write_value(FALLBACK, fallback)
 
 
 def read_columns(properties: Mapping[str, str]) -> dict[str, int]:

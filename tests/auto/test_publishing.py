@@ -152,7 +152,7 @@ def test_what_a_rollback_undid_is_unlearned(lake, ledger):
     assert not published(table, "11:00:05").advanced
     with clock("11:01"):
         lake.load().manage_snapshots().rollback_to_snapshot(kept).commit()
-    assert "later commits than the table shows" in published(table, "11:02").reason
+    assert not published(table, "11:02").advanced
     lake.append("10:31", committed="11:30")
     result = published(table, "11:30:05")
     assert (result.watermark.time, result.outlook.partitions[0].rows) == (at("10:00"), 61)

@@ -46,7 +46,7 @@ def story(written, settings, rewrites):
     [
         ({"window-commits": 1, "source-column": "shard"}, True),
         ({"window-commits": 2, "policy": "percentile", "percentile": 20}, False),
-        ({"completeness": "99%"}, False),
+        ({"completeness": "99%", "valid-from": "2026-03-01T07:00Z"}, False),
     ],
 )
 def test_every_format_tells_the_same_story(request, settings, rewrites):

@@ -38,7 +38,7 @@ def deferred_run(airflow, dag_id):
 
 def test_the_examples_publish_defer_and_wake(airflow, examples):
     lake, paimon = examples
-    flights = lake.create("lake.flights", SCHEMA, event_time_column="scheduled_at", window_commits=None)
+    flights = lake.create("lake.flights", SCHEMA, event_time_column="scheduled_at", window_commits=5)
     paimon.create("lake.orders")
     airflow.api.unpause(ICEBERG)
     airflow.api.unpause(PAIMON)
@@ -47,7 +47,7 @@ def test_the_examples_publish_defer_and_wake(airflow, examples):
     paimon_snapshot = paimon.commit((paimon_end - MS).isoformat())
 
     iceberg_run, start, end = deferred_run(airflow, ICEBERG)
-    # Two rows within the hour, and the five commits past it that the default window asks for.
+    # Two rows within the hour, and the five commits past it that its window asks for.
     for times in [[start - MS, start, end - MS], *[[end]] * 5]:
         flights.append(pa.table({"scheduled_at": times}, SCHEMA))
     airflow.api.unpause(PUBLISHER)

@@ -25,7 +25,12 @@ def _catalog(flink, lake):
 
 def create(flink, properties, upsert=False, time_type="TIMESTAMP_LTZ"):
     key = ", PRIMARY KEY (id) NOT ENFORCED" if upsert else ""
-    options = {"watermark.event-time-column": "ts", "write.upsert.enabled": upsert, **properties}
+    options = {
+        "watermark.event-time-column": "ts",
+        "watermark.policy": "min",
+        "write.upsert.enabled": upsert,
+        **properties,
+    }
     flink.add_feed(f"{time_type}(3)")
     flink.sql(
         f"CREATE TABLE {TABLE} (id BIGINT, ts {time_type}(6), shard STRING{key}) WITH {sql_options(options)}"

@@ -29,7 +29,7 @@ def test_publishes_the_floor_of_the_lowest_time_in_the_last_n_commits(lake, hook
 
 
 def test_holds_while_warming_up(lake, hook):
-    lake.create(window_commits=None)
+    lake.create(window_commits=None, policy="min")
     assert "warming up" in hook.publish_watermark(ORDERS).reason
     for _ in range(4):
         lake.append("10:20")

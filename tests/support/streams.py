@@ -27,10 +27,10 @@ class Stream:
     def __add__(self, other):
         return Stream(*(np.concatenate([vars(self)[name], vars(other)[name]]) for name in vars(self)))
 
-    def stalled(self, start, length, shard=None):
-        """The stream, or one shard, stops for a time and then works off its backlog in order."""
-        caught = (self.arrival >= start) & (True if shard is None else self.shard == shard)
-        freed = start + length + (self.arrival - start) // _CATCH_UP_SPEED
+    def stalled(self, start, length, shard=None, rows=True, speed=_CATCH_UP_SPEED):
+        """The stream, one shard or some rows stop for a time, and then work off their backlog in order."""
+        caught = (self.arrival >= start) & (rows if shard is None else self.shard == shard)
+        freed = start + length + (self.arrival - start) // speed
         return replace(self, arrival=np.where(caught, np.maximum(self.arrival, freed), self.arrival))
 
     def table(self, sources=False):
@@ -104,6 +104,89 @@ def drift(seed, days=42):
     stream = generate(np.random.default_rng(seed), days, 60, lateness=2 * MINUTE, spread=0.7)
     slowdown = np.where(stream.event < MONDAY + days * DAY // 2, 1, 6)
     return replace(stream, arrival=stream.event + (stream.arrival - stream.event) * slowdown)
+
+
+def calm(seed, days=17, per_minute=60):
+    """The shards of ``cdc``, with no stall."""
+    return generate(np.random.default_rng(seed), days, per_minute, shards=_SHARD_SIZES)
+
+
+def _drawn(stream):
+    """A number from 0 to 1 for each row."""
+    return np.random.default_rng(0).random(len(stream.event))
+
+
+def _skipped(stream, start, length, loaded, rows=True):
+    """What arrives in that time is passed over. ``loaded`` gives how long after its end a row comes."""
+    into = stream.arrival - start
+    gap = (into >= 0) & (into < length) & rows
+    return replace(stream, arrival=np.where(gap, start + length + loaded(into), stream.arrival))
+
+
+def newest_first(stream, start):
+    """After four hours, live rows resume, and the backlog is read backwards in two."""
+    return _skipped(stream, start, 4 * HOUR, lambda into: (4 * HOUR - into) // 2)
+
+
+def restart_from_latest(stream, start, length=3 * HOUR, rows=True):
+    """The writer starts again at the end of its topic, and someone loads the gap five hours later."""
+    return _skipped(stream, start, length, lambda into: 5 * HOUR + into // 6, rows)
+
+
+def short_gap(stream, start):
+    return restart_from_latest(stream, start, 20 * MINUTE)
+
+
+def one_shard_skips(stream, start):
+    return restart_from_latest(stream, start, 2 * HOUR, stream.shard == 4)
+
+
+def gap_loaded_by_shard(stream, start):
+    """Three hours are passed over, and loaded an hour later, a shard every 40 minutes."""
+    return _skipped(stream, start, 3 * HOUR, lambda into: HOUR + stream.shard * 40 * MINUTE + into // 20)
+
+
+def shard_by_shard(stream, start):
+    """After four hours, the shards are drained in turn, a quarter of an hour apart."""
+    for shard in range(stream.shard.max() + 1):
+        stream = stream.stalled(start, 4 * HOUR + shard * 15 * MINUTE, shard, speed=24)
+    return stream
+
+
+def throttled(stream, start, length=8 * HOUR):
+    """No shard gets more than 10.8% of the usual rate, so the three largest fall behind."""
+    pace = np.minimum(0.108 * _SHARD_SIZES.sum() / _SHARD_SIZES, 1)[stream.shard]
+    into = np.maximum(stream.arrival - start, 0)
+    freed = np.minimum(into / pace, np.maximum(into, length + (into - length * pace) / 2))
+    return replace(stream, arrival=stream.arrival + (freed - into).astype(np.int64))
+
+
+def trickle(stream, start, length=6 * HOUR, share=0.02):
+    """Only a share of each shard's rows gets through, and then the rest catch up."""
+    return stream.stalled(start, length, rows=_drawn(stream) >= share)
+
+
+def long_trickle(stream, start):
+    return trickle(stream, start, 10 * HOUR, 0.1)
+
+
+def two_fifths_stuck(stream, start):
+    return trickle(stream, start, share=0.6)
+
+
+def only_the_smallest_shard(stream, start):
+    return stream.stalled(start, 6 * HOUR, rows=stream.shard < stream.shard.max())
+
+
+def volume_drops(stream, start, to=0.5):
+    """Nothing is wrong: a part of the traffic ends for good."""
+    return stream[(stream.event < start) | (_drawn(stream) < to)]
+
+
+INCIDENTS = (
+    *(newest_first, restart_from_latest, short_gap, gap_loaded_by_shard, shard_by_shard, throttled),
+    *(trickle, long_trickle, two_fifths_stuck, only_the_smallest_shard),
+)
 
 
 class Score(NamedTuple):

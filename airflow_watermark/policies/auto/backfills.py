@@ -5,7 +5,7 @@ import numpy as np
 
 from airflow_watermark.model.times import HOUR
 from airflow_watermark.policies.auto.arrays import Array
-from airflow_watermark.policies.auto.partitions import Partitions
+from airflow_watermark.policies.auto.partitions import RecentPartitions
 
 _OLD = 6 * HOUR
 _DAYS = 7
@@ -16,9 +16,16 @@ class Backfills(msgspec.Struct):
     today: float = 0
     days: list[float] = []
 
-    def find(self, partitions: Partitions, high: Array, rows: Array, released: float, spare: float) -> Array:
-        """Which spans of a commit are a backfill. ``spare`` old rows a day are too few to be one."""
-        behind: Array = high < released
+    def find(
+        self,
+        partitions: RecentPartitions,
+        high: Array,
+        rows: Array,
+        behind: Array,
+        released: float,
+        spare: float,
+    ) -> Array:
+        """Which spans of those ``behind`` are a backfill. ``spare`` old rows a day are too few to be one."""
         if not behind.any():
             return behind
         partition = partitions.find(high)

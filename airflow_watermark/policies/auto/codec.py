@@ -1,44 +1,68 @@
-"""A learner as bytes: a header, then MessagePack with each array as its type, shape and contents."""
+"""A learner as two documents: a base that is seldom written, and what has changed since.
+
+Each is a header line, then MessagePack under Zstandard. The changes are the whole learner, compressed with
+the base as the dictionary.
+"""
 
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
+import zstandard
 
 from airflow_watermark._decoders import msgpack_decoder
+from airflow_watermark.policies.auto.arrays import decode_array, encode_array
 from airflow_watermark.policies.auto.learner import Learner
+from airflow_watermark.policies.auto.migration import from_version_1
+from airflow_watermark.store.settings import Settings
 
-#: Raise it when the fields, or what they mean, change. Older learning is then rebuilt from history.
-VERSION = 1
+#: Raise it when the fields, or what they mean, change, and migrate the one before.
+VERSION = 2
 
-
-def _encode_array(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    return value.dtype.str, value.shape, value.tobytes()
-
-
-def _decode_array(_: type, parts: Any) -> Any:
-    dtype, shape, contents = parts
-    return np.frombuffer(contents, dtype).reshape(shape).copy()
+#: A new base is written once the changes are this large, and this share of the base.
+_MOST_CHANGES, _MOST_SHARE = 20_000, 0.25
 
 
-_ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_array)
-_DECODER = msgpack_decoder(Learner, _decode_array)
+class StoredLearner(NamedTuple):
+    base: bytes | None = None
+    changes: bytes | None = None
 
 
-def _header(body: bytes, reading: str) -> bytes:
-    return f"auto {VERSION} {zlib.crc32(reading.encode()):08x} {zlib.crc32(body):08x}".encode()
+_ENCODER = msgspec.msgpack.Encoder(enc_hook=encode_array)
+_DECODER = msgpack_decoder(Learner, lambda _, parts: decode_array(parts))
 
 
-def dump(learner: Learner, reading: str) -> bytes:
+def _header(body: bytes, about: bytes, version: int) -> bytes:
+    return f"auto {version} {zlib.crc32(about):08x} {zlib.crc32(body):08x}\n".encode()
+
+
+def _body(document: bytes | None, about: bytes, version: int = VERSION) -> bytes | None:
+    body = (document or b"").partition(b"\n")[2]
+    return body if document and document.startswith(_header(body, about, version)) else None
+
+
+def _dictionary(packed: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(zstandard.decompress(packed), zstandard.DICT_TYPE_RAWCONTENT)
+
+
+def dump(learner: Learner, reading: str, stored: StoredLearner) -> StoredLearner:
     """``reading`` says how commits were summarised. It leaves out the goal, so a new goal loses nothing."""
-    body = _ENCODER.encode(learner)
-    return _header(body, reading) + b"\n" + body
+    whole = _ENCODER.encode(learner)
+    if base := _body(stored.base, reading.encode()):
+        changes = zstandard.ZstdCompressor(dict_data=_dictionary(base)).compress(whole)
+        if len(changes) <= max(_MOST_CHANGES, _MOST_SHARE * len(base)):
+            return StoredLearner(stored.base, _header(changes, base, VERSION) + changes)
+    base = zstandard.compress(whole)
+    return StoredLearner(_header(base, reading.encode(), VERSION) + base, b"")
 
 
-def load(stored: bytes, reading: str) -> Learner | None:
-    """None if it is damaged, of another version, or was learned from other columns or partitions."""
-    header, _, body = stored.partition(b"\n")
-    return _DECODER.decode(body) if header == _header(body, reading) else None
+def load(stored: StoredLearner, reading: str, settings: Settings) -> Learner | None:
+    """None if it is damaged, of a later version, or was learned from other columns or partitions."""
+    if old := _body(stored.base, reading.encode(), 1):
+        return from_version_1(msgpack_decoder(dict[str, Any]).decode(old), settings)
+    if not (base := _body(stored.base, reading.encode())):
+        return None
+    # Changes that are damaged or belong to another base are left out. The base is only a few hours older.
+    if changes := _body(stored.changes, base):
+        return _DECODER.decode(zstandard.ZstdDecompressor(_dictionary(base)).decompress(changes))
+    return _DECODER.decode(zstandard.decompress(base))

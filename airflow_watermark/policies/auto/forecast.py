@@ -3,14 +3,16 @@
 from itertools import islice
 from statistics import median_low
 
+import msgspec
 import numpy as np
 
-from airflow_watermark.model.outlook import Outlook, PartitionOutlook, SourceOutlook
-from airflow_watermark.model.times import HOUR
-from airflow_watermark.policies.auto.arrays import Array
+from airflow_watermark.model.outlook import GoalOutlook, Hole, Outlook, PartitionOutlook, SourceOutlook
+from airflow_watermark.model.times import EARLIEST, HOUR
+from airflow_watermark.policies.auto.arrays import NEVER, Array
+from airflow_watermark.policies.auto.candidates import DELAYS
 from airflow_watermark.policies.auto.growth import horizons
-from airflow_watermark.policies.auto.learner import Learner, View
-from airflow_watermark.policies.auto.shadows import DELAYS
+from airflow_watermark.policies.auto.holes import FAR_SHORT
+from airflow_watermark.policies.auto.learner import Learner, StreamState
 from airflow_watermark.policies.auto.sources import hour_of, total
 from airflow_watermark.store.settings import Settings
 
@@ -18,102 +20,161 @@ _MOST_RELEASED, _MOST_OPEN = 12, 100
 _MOST_SOURCES = 50
 
 
-def outlook(learner: Learner, view: View, watermark: int | None, settings: Settings, now: int) -> Outlook:
-    budget, stalled = learner.budget(settings), learner.stalled(view)
-    unknown = stalled or settings.paused
-    since = (hour_of(learner.looked_at) - 1) * HOUR
-    first_open = 0 if watermark is None else int(learner.partitions.ends.searchsorted(watermark, "right"))
-    first = max(first_open - _MOST_RELEASED, 0)
-    partitions = _partitions(learner, view, first, first_open, settings, unknown)
+def holes(learner: Learner, settings: Settings) -> list[Hole]:
+    if not learner.holes.open.any():
+        return []
+    stopped = learner.stopped or learner.sources.trickling
+    return [
+        msgspec.structs.replace(hole, until=None if stopped else int(max(learner.looked_at, hole.end) + left))
+        for hole, left in zip(learner.holes.listed(), learner.holes_left(settings), strict=True)
+    ]
+
+
+def outlook(
+    learner: Learner, stream: StreamState, watermark: float, held: list[Hole], settings: Settings, now: int
+) -> Outlook:
+    budget, stalled = float(learner.goals.reachable[-1]), learner.stalled(stream.clock, stream.at)
+    since = (hour_of(stream.at) - 1) * HOUR
+    partitions = _partitions(learner, stream, watermark, held, settings, stalled)
+    waiting = [each.end > watermark or _hole_over(each.start, held) is not None for each in partitions]
     return Outlook(
         as_of=now,
         goal=1 - settings.late_budget,
         reachable=None if budget == settings.late_budget else 1 - budget,
         stalled=stalled,
         usual_wait=None if settings.paused else _usual_wait(learner),
-        released=partitions[: first_open - first],
-        partitions=partitions[first_open - first :],
-        sources=_sources(learner, view, since, settings, stalled),
+        released=[each for each, waits in zip(partitions, waiting, strict=True) if not waits][
+            -_MOST_RELEASED:
+        ],
+        partitions=[each for each, waits in zip(partitions, waiting, strict=True) if waits],
+        sources=_sources(learner, stream, since, settings, stalled),
         since=since,
+        holes=held,
+        goals=_goals(learner, watermark, settings),
+        watermark=None if watermark == NEVER else int(watermark),
+        head=learner.through,
     )
 
 
+def _hole_over(time: float, held: list[Hole]) -> Hole | None:
+    return next((hole for hole in held if hole.start <= time < hole.end), None)
+
+
 def _usual_wait(learner: Learner) -> int:
-    if learner.rule.price is None or not learner.waits:
-        return int(learner.rule.delay) + median_low(learner.lags or [0])
+    if np.isnan(learner.goals.price[-1]) or not learner.waits:
+        return int(learner.goals.delay[-1]) + median_low(learner.lags or [0])
     return median_low(learner.waits)
 
 
 def _partitions(
-    learner: Learner, view: View, first: int, first_open: int, settings: Settings, unknown: bool
+    learner: Learner,
+    stream: StreamState,
+    watermark: float,
+    held: list[Hole],
+    settings: Settings,
+    stalled: bool,
 ) -> list[PartitionOutlook]:
-    partitions, at = learner.partitions, learner.looked_at
-    edges = partitions.edges[first : first_open + _MOST_OPEN + 1]
-    if len(edges) < 2:
+    partitions, at = learner.partitions, stream.at
+    first_open = int(partitions.ends.searchsorted(watermark, "right"))
+    first_held = partitions.ends.searchsorted(held[0].start, "right") if held else first_open
+    shown = slice(max(min(first_open - _MOST_RELEASED, first_held), 0), first_open + _MOST_OPEN)
+    starts, ends, rows = partitions.edges[:-1][shown], partitions.ends[shown], partitions.rows[shown]
+    if not len(ends):
         return []
-    ends, rows = edges[1:], partitions.rows[first : first_open + _MOST_OPEN]
-    # The view may still have partitions that have since been trimmed.
-    ended = np.flatnonzero((view.ends >= ends[0]) & (view.ends <= ends[-1]))
-    count, age = len(ended), view.age[ended]
+    # The state may still have partitions that have since been trimmed.
+    ended = np.flatnonzero((stream.ends >= ends[0]) & (stream.ends <= ends[-1]))
+    count, age = len(ended), stream.age[ended]
 
-    due = total(np.diff(learner.sources.due(edges, settings.timezone), axis=0))
-    missing = due + (rows + due) * learner.shadows.missing_at(at - ends)
-    if not learner.stalled(view):
+    due = total(np.diff(learner.sources.due(np.append(starts[0], ends), settings.timezone), axis=0))
+    missing = due + (rows + due) * learner.candidates.missing_at(at - ends)
+    if not stalled and not held:
         # Rows are still pouring in, so the usual number says more than the highest event time does.
-        usual = partitions.usual[first : first + len(rows)] * learner.sources.level[0]
-        missing = np.maximum(missing, usual - rows)
-    beyond = learner.shadows.missing_at(age + horizons(age, learner.step)[:, -1])
-    missing[:count] = view.gain[ended].max(1) + rows[:count] * beyond
+        missing = np.maximum(missing, partitions.usual[shown] * learner.sources.level[0] - rows)
+    beyond = learner.candidates.missing_at(age + horizons(age, learner.step)[:, -1])
+    missing[:count] = stream.gain[ended].max(1) + rows[:count] * beyond
+    if held:
+        missing = _with_holes(learner, starts, ends, rows, missing)
 
     ready = ends + _usual_wait(learner)
-    if count > first_open - first:
-        ready[:count] = at + _time_left(learner, age, view.worth[ended])
-    ready[: first_open - first] = at
-    steps = np.maximum(np.ceil((np.maximum.accumulate(ready) - at) / learner.step), 1)
-    ready = at + steps * learner.step
-    known = learner.predicting
-    return [
-        PartitionOutlook(
-            int(start),
-            int(end),
-            round(has),
-            round(has + lacks) if known else None,
-            # An empty partition that should stay empty is complete.
-            (1.0 if has + lacks < 0.5 else has / (has + lacks)) if known else None,
-            None if unknown or start < partitions.edges[first_open] else int(time),
+    ready[:count] = at + _time_left(learner, age, stream.worth[ended])
+    ready[ends <= watermark] = at
+    ready = at + np.maximum(np.ceil((np.maximum.accumulate(ready) - at) / learner.step), 1) * learner.step
+    found = []
+    for start, end, has, lacks, time in np.array([starts, ends, rows, missing, ready]).T.tolist():
+        ready_at = None if stalled or settings.paused or end <= watermark else int(time)
+        if hole := _hole_over(start, held):
+            ready_at = hole.until and (
+                hole.until if end <= watermark else ready_at and max(ready_at, hole.until)
+            )
+        # An empty partition that should stay empty is complete.
+        share = 1.0 if has + lacks < 0.5 else has / (has + lacks)
+        expected, known = round(has + lacks), learner.predicting or hole
+        found.append(
+            PartitionOutlook(
+                int(start),
+                int(end),
+                round(has),
+                expected if known else None,
+                share if known else None,
+                ready_at,
+            )
         )
-        for start, end, has, lacks, time in zip(
-            *(column.tolist() for column in (edges[:-1], ends, rows, missing, ready)), strict=True
-        )
-    ]
+    return found
+
+
+def _with_holes(learner: Learner, starts: Array, ends: Array, rows: Array, missing: Array) -> Array:
+    """A hole lacks what it is owed, unless that is little enough to be an error in the estimate."""
+    lack = learner.holes.lack(learner.sources.flow.error)
+    settled = learner.holes.waited[learner.holes.open] > learner.step
+    for hole, likely in zip(learner.holes.listed(), lack ** np.where(settled, 8, 2), strict=True):
+        inside = (starts < hole.end) & (ends > hole.start)
+        owed = likely * max(hole.usual - hole.rows, 0) * (ends - starts) / (hole.end - hole.start)
+        missing = np.where(inside, np.maximum(missing + owed, np.maximum(1.1 * FAR_SHORT * rows, 1)), missing)
+    return missing
 
 
 def _time_left(learner: Learner, age: Array, worth: Array) -> Array:
     """Under a price, the worth of waiting is taken to fall with age as it does on average."""
-    price, delay = learner.rule
-    if price is None:
-        return delay - age
-    ages = DELAYS[::-1]
-    ahead = horizons(ages, learner.step)
-    missing = learner.shadows.missing_at
-    rate = np.minimum.accumulate(((missing(ages)[:, None] - missing(ages[:, None] + ahead)) / ahead).max(1))
-    wanted = np.interp(age, ages, rate) * price / np.maximum(worth, price)
-    left: Array = ages[np.minimum((-rate).searchsorted(-wanted), len(ages) - 1)] - age
+    price, ages = learner.goals.price[-1], DELAYS[::-1]
+    left: Array = learner.goals.delay[-1] - age
+    if not np.isnan(price):
+        ahead, missing = horizons(ages, learner.step), learner.candidates.missing_at
+        rate = np.minimum.accumulate(
+            ((missing(ages)[:, None] - missing(ages[:, None] + ahead)) / ahead).max(1)
+        )
+        wanted = np.interp(age, ages, rate) * price / np.maximum(worth, price)
+        left = ages[np.minimum((-rate).searchsorted(-wanted), len(ages) - 1)] - age
     return left
 
 
+def _goals(learner: Learner, watermark: float, settings: Settings) -> list[GoalOutlook]:
+    goals, partitions, found = learner.goals, learner.partitions, {}
+    (*late, rows), (*waited, time) = goals.late.sum(0).tolist(), goals.waited.sum(0).tolist()
+    unreleased = (partitions.rows @ (partitions.ends[:, None] > learner.bounds)).tolist()
+    for index, (budget, bound) in enumerate(zip(goals.budget.tolist(), learner.bounds.tolist(), strict=True)):
+        # A watermark that was raised by hand releases every consumer that asks for no more than the table.
+        bound = max(bound, watermark if budget >= settings.late_budget else NEVER)
+        found[budget] = GoalOutlook(
+            round(1 - budget, 10),
+            None if bound <= EARLIEST else settings.boundaries.floor(int(bound)),
+            max(round(rows - unreleased[index]), 0),
+            round(late[index]),
+            round(waited[index] / time) if time else None,
+        )
+    return sorted(found.values(), key=lambda each: each.goal)
+
+
 def _sources(
-    learner: Learner, view: View, since: int, settings: Settings, stalled: bool
+    learner: Learner, stream: StreamState, since: int, settings: Settings, stalled: bool
 ) -> list[SourceOutlook]:
     sources = learner.sources
-    if len(sources.names) == 1:
-        return []
-    usual = sources.usual_between(since, learner.looked_at, settings.timezone)
-    hours_kept = max(0, 2 - (hour_of(learner.looked_at) - hour_of(sources.heard[0])))
-    rows, due = sources.hours[:, :hours_kept].sum(1), view.progress.due
-    behind = dict.fromkeys(view.progress.behind if stalled else [])
+    usual = sources.usual_between(since, stream.at, settings.timezone)
+    hours_kept = max(0, 2 - (hour_of(stream.at) - hour_of(sources.heard[0])))
+    rows, due = sources.hours[:, :hours_kept].sum(1), stream.clock.due
+    behind = dict.fromkeys(stream.clock.behind if stalled else [])
     order = {**behind, **dict.fromkeys(sources.frontier.argsort(kind="stable").tolist())}
-    return [
+    unseen = [SourceOutlook(name, 0, 0, None, None, 0, True) for name in learner.unseen_sources(settings)]
+    seen = [
         SourceOutlook(
             str(sources.names[index]),
             int(rows[index]),
@@ -125,3 +186,4 @@ def _sources(
         )
         for index in islice(filter(None, order), _MOST_SOURCES)
     ]
+    return [*unseen, *seen][:_MOST_SOURCES]

@@ -1,4 +1,4 @@
-"""Predicts the rows that a partition will gain over three horizons, from its signs.
+"""Predicts the rows that a partition will gain over three horizons, from its features.
 
 Each stage of age has a least-squares fit with no negative weight. Only the sums that the fit needs are kept,
 and the examples whose outcome is still to come.
@@ -8,14 +8,14 @@ import msgspec
 import numpy as np
 
 from airflow_watermark.model.times import DAY, HOUR, MINUTE
-from airflow_watermark.policies.auto.arrays import Array
-from airflow_watermark.policies.auto.partitions import STAGE_AGES, STAGES, Partitions, stage_of
-from airflow_watermark.policies.auto.signs import DIPS, RECENT, SHORT, SIGNS
+from airflow_watermark.policies.auto.arrays import Array, keep_rows
+from airflow_watermark.policies.auto.features import FEATURES, HIDDEN, RECENT, SHORT
+from airflow_watermark.policies.auto.partitions import STAGE_AGES, STAGES, RecentPartitions, stage_of
 
 _HORIZONS = np.array([1, 4, 16])
 _HALF_LIFE = 14 * DAY
 _SWEEPS = 6
-_RIDGE, _PRIOR = 0.01, 0.05
+_RIDGE, _PRIOR = 0.01, 2
 _GOLDEN = 0.6180339887498949
 
 # A stage shares its neighbours' examples. One with none takes after younger stages, which is safe.
@@ -30,14 +30,14 @@ def horizons(age: Array, step: int) -> Array:
 
 
 class Growth(msgspec.Struct):
-    #: For each stage, the sums of sign times sign and of sign times outcome, and the fitted weights.
+    #: For each stage, the sums of feature times feature and of feature times outcome, and the fitted weights.
     squares: Array
     products: Array
     weights: Array
-    #: The examples that wait: the partition's start, the stage, its signs, and the size that scaled them.
+    #: The examples that wait: the partition's start, the stage, its features, and the size that scaled them.
     start: Array
     stage: Array
-    signs: Array
+    features: Array
     size: Array
     #: [example, horizon]: when the outcome is known, infinite once it is, and the rows gained by then.
     known_at: Array
@@ -45,26 +45,26 @@ class Growth(msgspec.Struct):
 
     @classmethod
     def empty(cls) -> "Growth":
-        fit, outcomes = (STAGES, SIGNS, len(_HORIZONS)), np.empty((0, len(_HORIZONS)))
+        fit, outcomes = (STAGES, FEATURES, len(_HORIZONS)), np.empty((0, len(_HORIZONS)))
         return cls(
-            np.zeros((STAGES, SIGNS, SIGNS), np.float32),
+            np.zeros((STAGES, FEATURES, FEATURES), np.float32),
             np.zeros(fit, np.float32),
             np.zeros(fit, np.float32),
             np.empty(0),
             np.empty(0, np.int8),
-            np.empty((0, SIGNS), np.float32),
+            np.empty((0, FEATURES), np.float32),
             np.empty(0, np.float32),
             outcomes,
             outcomes.astype(np.float32),
         )
 
-    def predict(self, age: Array, signs: Array) -> Array:
-        """[partition, horizon], in the unit of the signs."""
-        gain: Array = (signs[:, None] @ self.weights[stage_of(age).astype(int)])[:, 0]
+    def predict(self, age: Array, features: Array) -> Array:
+        """[partition, horizon], in the unit of the features."""
+        gain: Array = (features[:, None] @ self.weights[stage_of(age).astype(int)])[:, 0]
         return gain
 
     def sample(
-        self, partitions: Partitions, age: Array, signs: Array, size: float, step: int, length: int
+        self, partitions: RecentPartitions, age: Array, features: Array, size: float, step: int, length: int
     ) -> None:
         """Take an example from each partition once a stage, at a point that differs between partitions."""
         ends = partitions.ends[: len(age)]
@@ -80,7 +80,7 @@ class Growth(msgspec.Struct):
             added = {
                 "start": partitions.edges[taken],
                 "stage": stage[taken],
-                "signs": signs[taken] / size,
+                "features": features[taken] / size,
                 "size": np.full(len(taken), size),
                 "known_at": known_at,
                 "gained": np.zeros_like(known_at),
@@ -89,7 +89,7 @@ class Growth(msgspec.Struct):
                 kept = getattr(self, name)
                 setattr(self, name, np.concatenate([kept, values.astype(kept.dtype)]))
 
-    def add(self, partitions: Partitions, gained: Array) -> None:
+    def add(self, partitions: RecentPartitions, gained: Array) -> None:
         """Credit the examples that wait with the rows that each partition has just gained."""
         rows = np.concatenate([gained, [0]])[partitions.find(self.start)]
         self.gained += (rows / self.size)[:, None] * np.isfinite(self.known_at)
@@ -98,17 +98,16 @@ class Growth(msgspec.Struct):
         self.known_at[self.known_at <= clock] = np.inf
 
     def drop_examples(self, dropped: Array) -> None:
-        for name in ("start", "stage", "signs", "size", "known_at", "gained"):
-            setattr(self, name, getattr(self, name)[~dropped])
+        keep_rows(self, ("start", "stage", "features", "size", "known_at", "gained"), ~dropped)
 
-    def refit(self, partitions: Partitions, elapsed: int, step: int) -> None:
+    def refit(self, partitions: RecentPartitions, elapsed: int, step: int) -> None:
         done = np.isinf(self.known_at[:, -1]) | (self.start < partitions.edges[0])
-        signs, fade = self.signs[done], 0.5 ** (min(elapsed, 6 * HOUR) / _HALF_LIFE)
+        features, fade = self.features[done], 0.5 ** (min(elapsed, 6 * HOUR) / _HALF_LIFE)
         # Where much is moving, chance is larger too, and one stormy day must not decide the fit.
-        weighted = signs / (1 + signs[:, [RECENT, SHORT]].sum(1, keepdims=True))
+        weighted = features / (1 + features[:, [RECENT, SHORT]].sum(1, keepdims=True))
         self.squares *= fade
         self.products *= fade
-        np.add.at(self.squares, self.stage[done], weighted[:, :, None] * signs[:, None])
+        np.add.at(self.squares, self.stage[done], weighted[:, :, None] * features[:, None])
         np.add.at(self.products, self.stage[done], weighted[:, :, None] * self.gained[done][:, None])
         self.drop_examples(done)
 
@@ -116,11 +115,13 @@ class Growth(msgspec.Struct):
         diagonal = np.einsum("sii->si", squares)
         diagonal *= 1 + _RIDGE
         # Stalls are rare, so it starts as if it had seen one whose rows came back within hours.
-        diagonal[:, DIPS] += _PRIOR
-        products[:, DIPS] += _PRIOR * 0.5 * -np.expm1(-horizons(STAGE_AGES[:-1], step) / (2 * HOUR))[:, None]
+        diagonal[:, HIDDEN] += _PRIOR
+        products[:, HIDDEN] += (
+            _PRIOR * 0.5 * -np.expm1(-horizons(STAGE_AGES[:-1], step) / (2 * HOUR))[:, None]
+        )
         diagonal += 1e-7 * diagonal[:, :1] + 1e-30
         weights = self.weights.astype(float)
-        for sign in list(range(SIGNS)) * _SWEEPS:
-            error = products[:, sign] - (squares[:, sign, None] @ weights)[:, 0]
-            weights[:, sign] = np.maximum(weights[:, sign] + error / diagonal[:, sign, None], 0)
+        for feature in list(range(FEATURES)) * _SWEEPS:
+            error = products[:, feature] - (squares[:, feature, None] @ weights)[:, 0]
+            weights[:, feature] = np.maximum(weights[:, feature] + error / diagonal[:, feature, None], 0)
         self.weights = weights.astype(np.float32)

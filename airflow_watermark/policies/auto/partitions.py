@@ -8,8 +8,8 @@ import numpy as np
 
 from airflow_watermark.model.boundaries import Boundaries
 from airflow_watermark.model.times import DAY, SECOND
-from airflow_watermark.policies.auto.arrays import Array, with_rows
-from airflow_watermark.policies.auto.rhythm import Rhythm, offsets
+from airflow_watermark.policies.auto.arrays import Array, add_rows, keep_rows
+from airflow_watermark.policies.auto.volume import WeeklyVolume, offsets
 
 #: No partition waits longer than this for a tail of late rows. An outage has no limit.
 LONGEST_WAIT = 3 * DAY
@@ -27,10 +27,10 @@ def stage_of(age: Array) -> Array:
 STAGES = int(stage_of(np.array(LONGEST_WAIT))) + 1
 STAGE_AGES = (_RATIO ** np.arange(STAGES + 1) - 1) * _YOUNGEST
 
-_COLUMNS = ("rows", "usual", "smooth", "before", "sampled")
+_COLUMNS = {"rows": 0, "usual": 0, "smooth": 0, "before": 0, "sampled": -1, "holed": 0}
 
 
-class Partitions(msgspec.Struct):
+class RecentPartitions(msgspec.Struct):
     #: The boundaries, oldest first: one more than there are partitions.
     edges: Array
     rows: Array
@@ -41,17 +41,20 @@ class Partitions(msgspec.Struct):
     before: Array
     #: The last stage at which it gave an example to learn from; infinite if some of its rows were missed.
     sampled: Array
+    #: Whether it is or was a hole, whose filling says nothing of how late rows come.
+    holed: Array
 
     @classmethod
-    def starting(cls, edge: int) -> "Partitions":
+    def starting(cls, edge: int) -> "RecentPartitions":
         none = np.empty(0)
-        return cls(np.array([edge], float), none, none, none, np.empty((0, STAGES + 1), np.float32), none)
+        before = np.empty((0, STAGES + 1), np.float32)
+        return cls(np.array([edge], float), none, none, none, before, none, none.astype(bool))
 
     @property
     def ends(self) -> Array:
         return self.edges[1:]
 
-    def extend(self, now: int, boundaries: Boundaries, rhythm: Rhythm) -> None:
+    def extend(self, now: int, boundaries: Boundaries, volume: WeeklyVolume) -> None:
         """Add partitions up to the one that ``now`` is in."""
         if now < self.edges[-1]:
             return
@@ -59,13 +62,10 @@ class Partitions(msgspec.Struct):
             self._drop(len(self.rows))
             self.edges = np.array([boundaries.floor(earliest)], float)
         ends = list(boundaries.between(int(self.edges[-1]), boundaries.after(now)))
-        for column in _COLUMNS:
-            setattr(
-                self, column, with_rows(getattr(self, column), len(ends), -1 if column == "sampled" else 0)
-            )
+        add_rows(self, _COLUMNS, len(ends))
         self.edges = np.concatenate([self.edges, ends])
         self.usual[-len(ends) :], self.smooth[-len(ends) :] = _expected(
-            self.edges[-len(ends) - 1 :], boundaries.zone, rhythm
+            self.edges[-len(ends) - 1 :], boundaries.zone, volume
         )
 
     def trim(self, clock: float) -> None:
@@ -74,8 +74,7 @@ class Partitions(msgspec.Struct):
             self._drop(count)
 
     def _drop(self, count: int) -> None:
-        for column in ("edges", *_COLUMNS):
-            setattr(self, column, getattr(self, column)[count:])
+        keep_rows(self, ("edges", *_COLUMNS), slice(count, None))
 
     def find(self, times: Array) -> Array:
         """The partition of each time; -1 for one that is too old."""
@@ -98,8 +97,7 @@ class Partitions(msgspec.Struct):
         self.sampled[self.edges[:-1] < until] = np.inf
 
 
-def _expected(edges: Array, zone: tzinfo, rhythm: Rhythm) -> tuple[Array, Array]:
+def _expected(edges: Array, zone: tzinfo, volume: WeeklyVolume) -> tuple[Array, Array]:
     starts, lengths = edges[:-1] + offsets(edges[:-1], zone), np.diff(edges)
-    usual = rhythm.rows_by(0, starts + lengths) - rhythm.rows_by(0, starts)
     within = starts[:, None] + lengths[:, None] * (np.arange(24) + 0.5) / 24
-    return usual, rhythm.smooth_rate(within).mean(1) * lengths
+    return volume.rows_between(edges, zone), volume.smooth_rate(within).mean(1) * lengths

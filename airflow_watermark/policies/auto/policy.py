@@ -2,22 +2,36 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice, takewhile
 
+from msgspec.structs import replace
+
 from airflow_watermark.commits.arrivals import before_retained, find_arrival_column
+from airflow_watermark.commits.beginning import earliest_row, first_whole_partition, start_of_stream
 from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
-from airflow_watermark.model.commits import Entry, Kind, Span, Summary
-from airflow_watermark.model.outlook import LEARNED, OUTLOOK, Outlook
-from airflow_watermark.model.results import SourceFigures
+from airflow_watermark.model.abilities import CompactingLog
+from airflow_watermark.model.commits import CommitKey, Entry, Kind, Span, Summary
+from airflow_watermark.model.holds import Cause, Hold, Range, open_holds
+from airflow_watermark.model.outlook import LEARNED, OUTLOOK, Hole, Outlook
+from airflow_watermark.model.releases import PATIENCE
+from airflow_watermark.model.results import NextChange, SourceFigures
 from airflow_watermark.model.status import State
-from airflow_watermark.model.times import DAY, MINUTE, PLACEHOLDER_BEFORE
-from airflow_watermark.policies.auto import codec
-from airflow_watermark.policies.auto.decision import decide
+from airflow_watermark.model.times import DAY, LATEST, MINUTE, PLACEHOLDER_BEFORE, iso
+from airflow_watermark.policies.auto import codec, reasons
+from airflow_watermark.policies.auto.decision import AutoDecision, decide
 from airflow_watermark.policies.auto.learner import Arrival, Learner
 from airflow_watermark.policies.contract import Proposal, Proposer
-from airflow_watermark.policies.window import reasons
-from airflow_watermark.store.state import Handover, read_columns, read_handover, read_sources, write_handover
+from airflow_watermark.policies.window.reasons import future
+from airflow_watermark.store.settings import VALID_FROM
+from airflow_watermark.store.state import (
+    LearnerFallback,
+    read_columns,
+    read_fallback,
+    read_sources,
+    write_fallback,
+)
 from airflow_watermark.store.table_state import TableState
 
 logger = logging.getLogger(__name__)
@@ -25,41 +39,98 @@ logger = logging.getLogger(__name__)
 #: How much history a new learner reads, at most.
 _HISTORY, _MOST_COMMITS = 28 * DAY, 10_000
 _QUIET = 15 * MINUTE
+_SAME_USUAL = 1.1
 
 
 class AutoPolicy(Proposer):
-    def propose(self, commits: CommitReader, state: TableState, now: int) -> Proposal:
-        settings, head = state.settings, state.log.head
+    def propose(
+        self, commits: CommitReader, state: TableState, now: int, drained: int | None = None
+    ) -> Proposal:
+        """No partition that ends after ``drained`` is released, and none ages beyond it."""
+        settings = state.settings
         find_arrival_column(state)  # A wrong name is an error at once, rather than when it is next needed.
-        stored = state.cache.document(LEARNED)
+        stored = codec.StoredLearner(*map(state.cache.document, LEARNED))
         if fault := state.cache.fault:
             reason = f"the auto policy needs what it has learned, but {fault}"
             lasting = type(fault)(reason) if isinstance(fault, ConfigurationError) else None
             return Proposal(state=State.HELD, reason=reason, error=lasting)
-        learner = codec.load(stored, commits.reading) if stored else None
-        if learner and learner.looked_at > now + DAY:
+        learner = codec.load(stored, commits.reading, settings)
+        if learner and learner.partitions.edges[-2] > now + DAY:
             learner = None  # A publisher's clock was far ahead, and a learner's time never goes back.
-        if learner and learner.through and head and _is_later(learner.through.position, head.position):
-            reason = "it has learned from later commits than the table shows, and waits for the next one"
-            return Proposal(state=State.HELD, reason=reason)
+        if learner and learner.through and _is_unread(learner.through, state):
+            return Proposal(state=State.HELD, reason="another publisher has just seen later commits")
         learner = update_learner(commits, learner, now)
-        verdict = decide(learner, settings, current=state.current, now=now)
+        learner.set_drained(drained)
+        holds = [hold for hold in open_holds(state.stored_holds, Cause.HOLE) if not hold.inherited]
+        held = [Hole(*hold.range, *hold.figures[:2]) for hold in holds]
+        waived = [each.range for each in state.by_hand if each.dag_id is None]
+        decision = decide(learner, settings, current=state.current, held=held, waived=waived, now=now)
         remark, error = _about_newest(commits)
+        written = zip(LEARNED, stored, codec.dump(learner, commits.reading, stored), strict=True)
+        documents = {name: new or b"" for name, old, new in written if new != old}
+        properties, outlook = write_fallback(learner.make_fallback()), decision.outlook
+        if decision.advance_to and state.published is None and VALID_FROM not in state.properties:
+            properties |= _valid_from(commits)
+        if settings.paused or (isinstance(state.log, CompactingLog) and state.log.hides_files()):
+            outlook = _no_further_than(outlook, state.current)
         return Proposal(
-            state=verdict.state,
-            reason=verdict.reason + remark,
-            bound=verdict.advance_to,
-            properties=write_handover(learner.hand_over(settings)),
-            documents={LEARNED: codec.dump(learner, commits.reading), OUTLOOK: verdict.outlook.encode()},
+            state=decision.state,
+            reason=decision.reason + remark,
+            bound=decision.advance_to,
+            holds=list(_holds(decision, held)),
+            properties=properties,
+            documents={**documents, OUTLOOK: outlook.encode()},
+            next_change=NextChange(decision.changes_at or LATEST, decision.state),
             error=error,
-            sources=_source_figures(verdict.outlook),
-            outlook=verdict.outlook,
+            sources=_source_figures(outlook),
+            outlook=outlook,
         )
 
 
-def _is_later(position: tuple[int, int], head: tuple[int, int]) -> bool:
-    """Another publisher has seen more, or a rollback has yet to be followed by a commit."""
-    return position > head and position[1] >= head[1]
+def _is_unread(commit: CommitKey, state: TableState) -> bool:
+    """Whether the learner was saved after the table was loaded, rather than before a rollback."""
+    head = state.log.head
+    return head is not None and commit.position > head.position and commit != state.cache.memory.through
+
+
+def _valid_from(commits: CommitReader) -> dict[str, str]:
+    """Or else every hour before the table's first row would be released, empty."""
+    state, retention = commits.state, commits.state.log.retention()
+    assert commits.columns is not None
+    if VALID_FROM in state.supplied:
+        return {}
+    entries = list(islice(commits, _MOST_COMMITS))
+    first = None
+    if retention and retention.began_empty and entries[-1].key == retention.oldest.key:
+        with suppress(MalformedStateError):
+            first = next(filter(None, (_usable(commits.summary(each)) for each in reversed(entries))), None)
+    begins = (
+        start_of_stream(first, state.settings) if first else earliest_row(state.log, commits.columns.time)
+    )
+    return {} if begins is None else {VALID_FROM: iso(first_whole_partition(begins, state.settings))}
+
+
+def _no_further_than(outlook: Outlook, watermark: int | None) -> Outlook:
+    """Where the shared guards may hold the watermark back, no goal gets ahead of it."""
+    goals = [
+        replace(each, bound=each.bound and watermark and min(each.bound, watermark)) for each in outlook.goals
+    ]
+    return replace(outlook, goals=goals, watermark=watermark)
+
+
+def _holds(decision: AutoDecision, held: Sequence[Hole]) -> Iterator[Hold]:
+    """Each change costs a commit to the table's home. So a hole is stored once it has ended, and stays."""
+    learner, stored = decision.learner, {(hole.start, hole.end): hole for hole in held}
+    passed = max(learner.clock, learner.sources.frontier[0], decision.watermark)
+    for hole in *decision.holes, *decision.given_up:
+        span, given_up = Range(hole.start, hole.end), hole in decision.given_up
+        if span in stored or hole.end <= passed:
+            same = span in stored and hole.usual <= _SAME_USUAL * stored[span].usual
+            figures = stored[span] if same else hole
+            note = reasons.note(hole, decision.now, given_up=given_up)
+            yield Hold(
+                span, Cause.HOLE, note, figures=(figures.rows, figures.usual), basis=PATIENCE * given_up
+            )
 
 
 def update_learner(commits: CommitReader, learner: Learner | None, now: int) -> Learner:
@@ -72,7 +143,7 @@ def update_learner(commits: CommitReader, learner: Learner | None, now: int) -> 
     else:
         arrivals = _history(commits)
         start = min(arrivals[0].committed_at, now) if arrivals else now
-        learner = Learner.starting(start, settings, _handover(commits))
+        learner = Learner.starting(start, settings, _fallback(commits))
         learner.read_arrivals = bool(settings.arrival_column)
     for arrival in arrivals:
         learner.observe(arrival, settings, now)
@@ -113,18 +184,18 @@ def _usable(summary: Summary) -> list[Span]:
     return [span for span in summary.spans if span.low >= PLACEHOLDER_BEFORE]
 
 
-def _handover(commits: CommitReader) -> Handover | None:
+def _fallback(commits: CommitReader) -> LearnerFallback | None:
     """What the table's own state says of sources and waits that its retained commits may no longer show."""
     state = commits.state
-    handover, stored = read_handover(state.properties), read_sources(state.properties)
+    fallback, stored = read_fallback(state.properties), read_sources(state.properties)
     source = commits.columns.source if commits.columns else None
-    if handover:
+    if fallback:
         same_column = source and source.field.id in read_columns(state.properties).values()
-        return handover if same_column else handover._replace(sources=[])
+        return fallback if same_column else fallback._replace(sources=[])
     if not (source and stored and stored.column == source.field.id):
         return None
     recent = stored.anchor.position.committed_at - DAY
-    return Handover(0, [name for name, s in stored.memory.sources.items() if s.last_seen > recent])
+    return LearnerFallback(0, [name for name, s in stored.memory.sources.items() if s.last_seen > recent])
 
 
 def _about_newest(commits: CommitReader) -> tuple[str, ConfigurationError | None]:
@@ -136,11 +207,13 @@ def _about_newest(commits: CommitReader) -> tuple[str, ConfigurationError | None
             return "", ConfigurationError(
                 f"{problem} This lasts until a commit follows {commit.snapshot_id}."
             )
-    return "" if commit.findings.future is None else f"; {reasons.future([commit])}", None
+    return "" if commit.findings.future is None else f"; {future([commit])}", None
 
 
 def _source_figures(outlook: Outlook) -> list[SourceFigures]:
     return [
-        SourceFigures(s.name, s.highest, s.last_seen, not s.stalled and outlook.as_of - s.last_seen > _QUIET)
+        SourceFigures(
+            s.name, s.highest, s.last_seen, not s.stalled and outlook.as_of - (s.last_seen or 0) > _QUIET
+        )
         for s in outlook.sources
     ]

@@ -13,8 +13,17 @@ import numpy as np
 
 from airflow_watermark.model.commits import Span
 from airflow_watermark.model.times import DAY, HOUR, MINUTE, offset_at
-from airflow_watermark.policies.auto.arrays import NEVER, Array, median_of_known, with_rows
-from airflow_watermark.policies.auto.rhythm import MAX_PROFILES, Rhythm, offsets
+from airflow_watermark.policies.auto.arrays import (
+    NEVER,
+    Array,
+    add_rows,
+    empty_columns,
+    keep_rows,
+    median_of_known,
+)
+from airflow_watermark.policies.auto.flow import TRICKLE, Flow, FlowStep
+from airflow_watermark.policies.auto.holes import LANES, Holes
+from airflow_watermark.policies.auto.volume import MAX_PROFILES, WeeklyVolume, offsets
 
 #: Sources that are less than this share of the table do not hold it.
 MATERIAL = 0.005
@@ -25,21 +34,22 @@ CHANCE = 12
 _ESTABLISHED = 3
 _GAP_DAYS = 7
 _FORGET_SMALL_AFTER = 3 * DAY
-_MOST_PENDING = 400
-_LEAP, _FEW = 15 * MINUTE, 10
+_MOST_PENDING = 100
+_LATELY = 15 * MINUTE
 #: What each column holds for a new source.
 _COLUMNS = {
-    **dict.fromkeys(("frontier", "heard"), NEVER),
-    **dict.fromkeys(
-        ("commits", "hours", "own", "profile", "sent", "usual", "tolerance", "level", "share"), 0
-    ),
+    **dict.fromkeys(("first", "frontier", "heard"), NEVER),
+    **dict.fromkeys(("commits", "hours", "own", "profile", "lane", "tolerance", "level", "share"), 0),
     "gaps": np.nan,
 }
 
 
 class Sources(msgspec.Struct, dict=True):
     names: list[str | None]
-    #: The highest event time, when rows last came, and how many commits raised the first.
+    volume: WeeklyVolume
+    flow: Flow
+    #: The event time at which it joined and its highest, when rows last came, and the commits that moved it.
+    first: Array
     frontier: Array
     heard: Array
     commits: Array
@@ -48,9 +58,8 @@ class Sources(msgspec.Struct, dict=True):
     #: The profile that records it, or 0 for none, and the one that predicts it: the table's at first.
     own: Array
     profile: Array
-    #: Recent rows, and what the profile expected for the same time.
-    sent: Array
-    usual: Array
+    #: Where holes keep its account.
+    lane: Array
     #: [source, day]: the largest gap, in usual rows, that proved to be empty. Today is first.
     gaps: Array
     #: The rows that it habitually seems to owe.
@@ -58,34 +67,36 @@ class Sources(msgspec.Struct, dict=True):
     #: Its pace as a multiple of its profile, and its share of the table. Both are 0 until it is established.
     level: Array
     share: Array
-    rhythm: Rhythm
+    #: The table's rows of any age since it was last judged, and in the last minutes; and those due in them.
+    arrived: float = 0
+    arriving: tuple[float, float] = (0, 0)
     #: Spans to learn from in one batch: the source, its frontier before, low, high and rows.
     pending: list[tuple[int, float, float, float, float]] = []
 
     @classmethod
     def empty(cls) -> "Sources":
-        none, small, whole = np.empty(0), np.empty(0, np.float32), np.empty(0, np.int32)
-        hours, gaps = np.empty((0, 2), np.float32), np.empty((0, _GAP_DAYS + 1), np.float32)
-        rhythm = Rhythm.empty()
-        sources = cls(
-            [], none, none, whole, hours, whole, whole, none, none, gaps, small, none, small, rhythm
-        )
-        sources._add([None])
+        widths = {"hours": 2, "gaps": _GAP_DAYS + 1}
+        types = dict.fromkeys(("commits", "own", "profile", "lane"), "i4") | dict.fromkeys(widths, "f4")
+        sources = cls([], WeeklyVolume.empty(), Flow.empty(), **empty_columns(_COLUMNS, widths, types))
+        sources.add([None])
         return sources
 
     @cached_property
     def index(self) -> dict[str | None, int]:
         return {name: index for index, name in enumerate(self.names)}
 
-    def _add(self, names: Sequence[str | None]) -> None:
-        for column, fill in _COLUMNS.items():
-            setattr(self, column, with_rows(getattr(self, column), len(names), fill))
+    def add(self, names: Sequence[str | None]) -> None:
+        add_rows(self, _COLUMNS, len(names))
+        self.flow.add(len(names))
         for name in names:
             index = self.index[name] = len(self.names)
             self.names.append(name)
-            if name is not None and len(self.rhythm.head) < MAX_PROFILES:
-                self.own[index] = self.rhythm.add_profile()
-            if name is not None and self.commits[0] < _ESTABLISHED:
+            if name is None:
+                continue
+            self.lane[index] = np.bincount(self.lane, minlength=LANES)[1:].argmin() + 1
+            if len(self.volume.head) < MAX_PROFILES:
+                self.own[index] = self.volume.add_profile()
+            if self.commits[0] < _ESTABLISHED:
                 self.commits[index] = _ESTABLISHED  # It was there from the start.
 
     def forget(self, names: Collection[str | None], zone: tzinfo) -> None:
@@ -93,86 +104,146 @@ class Sources(msgspec.Struct, dict=True):
             return
         self.learn(zone)
         kept = np.array([name not in names for name in self.names])
-        for column in _COLUMNS:
-            setattr(self, column, getattr(self, column)[kept])
+        self.flow.sent[0] *= max(1 - self.share[~kept].sum(), MATERIAL)
+        keep_rows(self, _COLUMNS, kept)
+        self.flow.keep(kept)
         self.names = [name for name in self.names if name not in names]
         del self.__dict__["index"]
         profiles = np.unique(self.own)
-        self.rhythm.keep(profiles)
+        self.volume.keep(profiles)
         self.own, self.profile = profiles.searchsorted(self.own), profiles.searchsorted(self.profile)
+        self._set_levels()
+
+    def numbers(self, spans: Sequence[Span]) -> Array:
+        """Each span's source, which is added if it is new."""
+        if new := [span.source for span in spans if span.source not in self.index]:
+            self.add(list(dict.fromkeys(new)))
+        return np.array([self.index[span.source] for span in spans])
 
     def record(self, spans: Sequence[Span], at: int, zone: tzinfo) -> None:
         """Take in the spans of one commit."""
-        if new := [span.source for span in spans if span.source not in self.index]:
-            self._add(list(dict.fromkeys(new)))
         if hours := min(hour_of(at) - hour_of(max(self.heard[0], 0)), 2):
             self.hours[:, 1], self.hours[:, 0] = self.hours[:, 0] * (hours == 1), 0
-        frontier, sent, fresh = self.frontier.tolist(), [0] * len(self.names), [0] * len(self.names)
-        for name, _, _, rows, _ in spans:
-            for source in {0, self.index[name]}:
-                sent[source] += rows
-        left = sent.copy()
+        frontier, sent = self.frontier.tolist(), [0] * len(self.names)
         for name, low, high, rows, _ in sorted(spans, key=lambda span: span.low):
             for source in {0, self.index[name]}:
-                # A few rows far ahead of a backlog are from a fast clock, and do not show that it has ended.
-                if low - frontier[source] < _LEAP or left[source] * _FEW >= fresh[source]:
-                    self.pending.append((source, frontier[source], low, high, rows))
-                    fresh[source] += rows * (high > frontier[source])
-                    frontier[source] = max(frontier[source], high)
-                left[source] -= rows
+                if frontier[source] == NEVER:
+                    self.first[source], self.flow.reached[source] = high, min(low, high - MINUTE)
+                self.pending.append((source, frontier[source], low, high, rows))
+                frontier[source] = max(frontier[source], high)
+                sent[source] += rows
         before, self.frontier, rows_sent = self.frontier, np.array(frontier, float), np.array(sent)
         self.commits += self.frontier > before
         self.heard[rows_sent > 0] = at
         self.hours[:, 0] += rows_sent
-        if len(self.pending) > _MOST_PENDING or not self.rhythm.fitted or not self.level[rows_sent > 0].all():
+        self.arrived += sent[0]
+        if len(self.pending) > _MOST_PENDING:
             self.learn(zone)
 
+    def judge(self, holes: Holes, at: int, lateness: float, zone: tzinfo) -> None:
+        """Weigh the rows that each source has sent since it was last judged, and enter them in ``holes``."""
+        flow, high = self.flow, self.frontier
+        times = np.array(
+            [flow.reached, high, np.full_like(high, flow.reached[0]), np.full_like(high, high[0])]
+        )
+        # A step is read on one wall clock, unless it is long enough for a change of clocks to matter little.
+        shifts = offsets(times, zone)
+        wall = times + np.where(high - times < 3 * HOUR, shifts[1], shifts)
+        usual_by = self.volume.rows_by(self.profile, np.concatenate([wall, wall[:2] - lateness]))
+        was, now, table_was, table_now = usual_by[:4]
+        usual, _, usual_if_late = np.maximum(usual_by[1::2] - usual_by[::2], 0)
+        came = np.where(np.isnan(flow.came), flow.healthy_pace * usual, flow.came)
+        rows, limits = came * (high > flow.reached), self.limits()
+        # A source that is behind holds the clock, so the table's own step is judged as if it had kept up.
+        if (
+            behind := np.maximum(table_was - was, table_now - now) * self.level > limits
+        ).any() and not flow.dipping[0]:
+            instead = flow.healthy_pace * (table_now - table_was) - came
+            rows[0] = max(rows[0] + instead @ behind, 0) * (high[0] > flow.reached[0])
+        hourly, *around = self.volume.hours_around(self.profile, wall[1])
+        # Volume may jump anywhere in an hour next to a much quieter one. Next to an empty one, it cannot.
+        before, after = (np.where(x > 0, np.minimum(1.25 * x / (hourly + 1e-9), 1), 1) for x in around)
+        repaying = holes.owed[holes.find(times[:2]), self.lane].sum(0) > 0
+        step = FlowStep(
+            high,
+            rows,
+            usual,
+            np.minimum(usual * before, usual_if_late) * after,
+            usual * after,
+            hourly,
+            limits,
+            repaying,
+            holes.draining(at),
+        )
+        self._track_arrivals(high[0] - flow.reached[0], step.usual[0] * flow.paces[0, 1])
+        low = flow.reached
+        rows, debt = flow.judge(step, fitted=self.volume.fitted)
+        holes.expect(self._shares(holes, low, wall[1] - high), self.lane, rows)
+        if debt:
+            holes.expect(self._shares(holes, debt.low, wall[1] - high), self.lane, debt.owed, debt.due)
+        self._set_levels()
+
+    def _track_arrivals(self, took: float, due: float) -> None:
+        kept, counted = math.exp(-min(took / _LATELY, due / 100)), _LATELY / max(took, _LATELY)
+        rows, usual = self.arriving
+        self.arriving, self.arrived = (rows * kept + self.arrived * counted, usual * kept + due * counted), 0
+
+    @property
+    def trickling(self) -> bool:
+        return self.arriving[0] < TRICKLE * self.arriving[1]
+
+    def _shares(self, holes: Holes, low: Array, shift: Array) -> Array:
+        """[account, source], for the last accounts: their shares of its usual rows from ``low`` on."""
+        first = holes.end.searchsorted(low.min(initial=np.inf, where=low < self.frontier), "right")
+        edges = np.concatenate([[NEVER, np.inf], holes.start[first:], holes.end[first:]])
+        rows = self.volume.rows_by(self.profile, np.clip(edges[:, None], low, self.frontier) + shift)
+        count = len(holes.end) - first
+        shares: Array = (rows[2 + count :] - rows[2 : 2 + count]) / np.maximum(rows[1] - rows[0], 1e-12)
+        return shares
+
     def learn(self, zone: tzinfo) -> None:
-        """Bring the profiles, paces and gaps up to date."""
+        """Bring the profiles and gaps up to date."""
         pending, self.pending = self.pending, []
         if not pending:
             return
         table = np.array(pending)
         source, (before, low, high, rows) = table[:, 0].astype(int), table[:, 1:].T
-        fresh = high > before
         # A few stragglers stretch a span far back, but most of its rows follow those of the last commit.
-        low = np.where(fresh, np.maximum(low, before), low)
+        low = np.where(high > before, np.maximum(low, before), low)
         shift = offsets(high, zone)
         kept = (source == 0) | (self.own[source] > 0)
-        self.rhythm.record(self.own[source][kept], (low + shift)[kept], (high + shift)[kept], rows[kept])
+        self.volume.record(self.own[source][kept], (low + shift)[kept], (high + shift)[kept], rows[kept])
+        times = np.array([np.where(before == NEVER, low, before), low])
+        was, began = self.volume.rows_by(self.profile[source], times + offsets(times, zone))
+        np.fmax.at(self.gaps[:, 0], source, np.maximum(began - was, 0) * self.level[source])
 
-        first = before == NEVER
-        times = np.array([np.where(first, np.minimum(low, high - MINUTE), before), low, high])
-        was, began, ended = self.rhythm.rows_by(self.profile[source], times + offsets(times, zone))
-        gap, count = np.maximum(began - was, 0), len(self.names)
-        owed = gap * self.level[source]
-        np.fmax.at(self.gaps[:, 0], source, owed)
-        # A holiday says nothing of the pace at which rows come when they do.
-        usual = fresh * (np.maximum(ended - began, 0) + gap * (owed <= self.limits()[source]))
-        sent = np.bincount(source, rows, count)
-        kept = np.exp(-sent / np.maximum(100, self.level * self.rhythm.weekly[self.profile] / 168))
-        self.sent, self.usual = self.sent * kept + sent, self.usual * kept + np.bincount(source, usual, count)
-        self._set_levels()
+    def skip(self, until: int, zone: tzinfo) -> None:
+        """Commits up to then are lost, and with them the rows of each source's next step."""
+        self.learn(zone)
+        self.volume.skip(until + offset_at(until, zone))
+        self.flow.came[:] = np.nan
 
     def _set_levels(self) -> None:
-        level = self.sent / np.maximum(self.usual, 1e-9) * (self.commits >= _ESTABLISHED)
+        level = self.flow.healthy_pace * (self.commits >= _ESTABLISHED)
         # After a burst, the usual rows are still all that is due.
-        self.level = np.minimum(level, 1) if self.rhythm.fitted else level
-        weekly = self.level * self.rhythm.weekly[self.profile]
+        self.level = np.minimum(level, 1) if self.volume.fitted else level
+        weekly = self.level * self.volume.weekly[self.profile]
         self.share = weekly / max(weekly[1:].sum(), weekly[0], 1e-9)
 
     def refit(self, zone: tzinfo) -> None:
         self.learn(zone)
-        before, profile, was_fitted = self.rhythm.weekly[self.profile], self.profile, self.rhythm.fitted
-        hours_known = self.rhythm.refit()
+        before, profile, was_fitted = self.volume.weekly[self.profile], self.profile, self.volume.fitted
+        hours_known = self.volume.refit()
         self.profile = np.where(hours_known[self.own] >= 24, self.own, 0)
         # Against another profile, a night looks like a gap, which must not pass for a habit.
         self.gaps[(self.profile != profile) | (not was_fitted)] = np.nan
-        self.usual *= self.rhythm.weekly[self.profile] / before
+        self.flow.rescale(self.volume.weekly[self.profile] / before)
+        self.flow.end_period()
         self._set_levels()
 
     def end_day(self, zone: tzinfo, expected: Collection[str]) -> None:
         self.learn(zone)
+        self.flow.end_day()
         active = np.isfinite(self.gaps[:, 0])
         self.gaps[active, 1:] = self.gaps[active, :-1]
         self.gaps[:, 0] = np.nan
@@ -186,7 +257,7 @@ class Sources(msgspec.Struct, dict=True):
 
     def limits(self) -> Array:
         """The rows that each source may owe before its silence is unusual."""
-        return np.maximum(self.tolerance, CHANCE + math.log(len(self.names)))
+        return np.fmax(self.tolerance, CHANCE + math.log(len(self.names)))
 
     def due(self, times: Sequence[float] | Array, zone: tzinfo) -> Array:
         """[time, source]: the rows that it usually sends between its highest event time and then."""
@@ -194,15 +265,15 @@ class Sources(msgspec.Struct, dict=True):
         shift = offsets(self.frontier, zone)
         # A clock that is put back must not hide an hour of silence.
         until = until + np.where(until - self.frontier < 3 * HOUR, shift, offsets(until, zone))
-        rows = self.rhythm.rows_by(self.profile, np.concatenate([[self.frontier + shift], until]))
+        rows = self.volume.rows_by(self.profile, np.concatenate([[self.frontier + shift], until]))
         due: Array = np.maximum(rows[1:] - rows[0], 0) * self.level
         return due
 
     def usual_between(self, start: int, end: int, zone: tzinfo) -> Array:
         times = np.array([[start], [end]]) + offset_at(end, zone)
-        had, has = self.rhythm.rows_by(self.profile, times)
+        had, has = self.volume.rows_by(self.profile, times)
         on_own_profile = (self.profile == self.own) & ((self.own > 0) | (np.arange(len(self.names)) == 0))
-        usual: Array = (has - had) * np.where(on_own_profile & self.rhythm.fitted, 1, self.level)
+        usual: Array = (has - had) * np.where(on_own_profile & self.volume.fitted, 1, self.level)
         return usual
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from airflow_watermark.model.times import DAY, HOUR, offset_at
-from airflow_watermark.policies.auto.arrays import Array, mean_of_known, median_of_known, with_rows
+from airflow_watermark.policies.auto.arrays import Array, add_rows, keep_rows, mean_of_known, median_of_known
 
 MAX_PROFILES = 25
 
@@ -22,9 +22,15 @@ _KEPT = _WEEKS * _HOURS
 _WEEKEND = np.isin(np.arange(_HOURS) // 24, (2, 3))
 _COMPARED = 12
 _BEYOND_CHANCE = 12
+_COLUMNS = {
+    **dict.fromkeys(("rows", "first", "last", "head"), np.nan),
+    "usual": 1,
+    "usual_first": 0,
+    "usual_last": 1,
+}
 
 
-class Rhythm(msgspec.Struct, dict=True):
+class WeeklyVolume(msgspec.Struct, dict=True):
     #: [profile, hour modulo four weeks]: the rows, NaN if unknown, and where in it they began and ended.
     rows: Array
     first: Array
@@ -42,26 +48,20 @@ class Rhythm(msgspec.Struct, dict=True):
     fitted: bool = False
 
     @classmethod
-    def empty(cls) -> "Rhythm":
+    def empty(cls) -> "WeeklyVolume":
         kept, week = np.empty((0, _KEPT), np.float32), np.empty((0, _HOURS), np.float32)
         offsets = kept.astype(np.float16)
-        rhythm = cls(kept, offsets, offsets, np.empty(0), week, week, week, np.ones(_HOURS))
-        rhythm.add_profile()
-        return rhythm
+        volume = cls(kept, offsets, offsets, np.empty(0), week, week, week, np.ones(_HOURS))
+        volume.add_profile()
+        return volume
 
     def add_profile(self) -> int:
-        self.rows, self.first, self.last = (
-            with_rows(kept, 1, np.nan) for kept in (self.rows, self.first, self.last)
-        )
-        self.head = with_rows(self.head, 1, np.nan)
-        self.usual, self.usual_last = with_rows(self.usual, 1, 1), with_rows(self.usual_last, 1, 1)
-        self.usual_first = with_rows(self.usual_first, 1, 0)
+        add_rows(self, _COLUMNS, 1)
         self.__dict__.pop("_curve", None)
         return len(self.head) - 1
 
     def keep(self, profiles: Array) -> None:
-        for column in ("rows", "first", "last", "head", "usual", "usual_first", "usual_last"):
-            setattr(self, column, getattr(self, column)[profiles])
+        keep_rows(self, _COLUMNS, profiles)
         self.__dict__.pop("_curve", None)
 
     def record(self, profile: Array, low: Array, high: Array, rows: Array) -> None:
@@ -172,6 +172,16 @@ class Rhythm(msgspec.Struct, dict=True):
         times, totals, weekly = self._curve
         weeks, hours = np.divmod(time / HOUR, _HOURS)
         rows: Array = weeks * weekly[profile] + np.interp(profile * _HOURS + hours, times, totals)
+        return rows
+
+    def rows_between(self, edges: Array, zone: tzinfo) -> Array:
+        """The table's usual rows from each of these instants to the next."""
+        starts = edges[:-1] + offsets(edges[:-1], zone)
+        return self.rows_by(0, starts + np.diff(edges)) - self.rows_by(0, starts)
+
+    def hours_around(self, profile: Array, time: Array) -> Array:
+        """[3, entry]: the usual rows of the hour that ``time`` is in, and of those before and after it."""
+        rows: Array = self.usual[profile, ((time // HOUR).astype(int) + np.array([[0], [-1], [1]])) % _HOURS]
         return rows
 
     def time_of(self, profile: Array, rows: Array) -> Array:
