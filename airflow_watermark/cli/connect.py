@@ -9,22 +9,27 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import fields, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
-from airflow_watermark.exceptions import ConfigurationError, UnavailableError
+from airflow_watermark.cli.dialog import for_each
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 from airflow_watermark.formats import adapter
 from airflow_watermark.model.status import Reader
 from airflow_watermark.model.tables import DESCRIPTIONS, TableRef, check_location, is_location, named
 from airflow_watermark.runtime.binding import BindingStore
+from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.runtime.session import DirectClient, Session
 from airflow_watermark.runtime.threads import DaemonThreads
 from airflow_watermark.store.homes import find_home
 from airflow_watermark.store.ledger.location import CONNECTION, VARIABLE, default_file, open_ledger
 from airflow_watermark.store.table import Table
+
+T = TypeVar("T")
 
 DEFAULT_CONNECTION = "iceberg_default"
 
@@ -201,7 +206,7 @@ class Lake:
 
     def properties(self, table: str) -> Mapping[str, str]:
         """Its settings and state, wherever they are kept, among its other properties."""
-        return self.session.call(self.ref(table), _properties)
+        return self.session.call(self.ref(table), read_properties)
 
     def ref(self, table: str) -> TableRef:
         return named(self._description, table)
@@ -222,7 +227,46 @@ class Lake:
         return self.session.reader(ref, explained=True)
 
 
-def _properties(table: Table) -> Mapping[str, str]:
+class Lakes:
+    """For a command whose paths, which are Delta tables, may stand beside a catalog's tables."""
+
+    def __init__(self, args: argparse.Namespace, names: Sequence[str]) -> None:
+        given = argparse.Namespace(**{**vars(args), "tables": names})
+        resolve_paths(given)
+        #: With each path spelt as its description will.
+        self.names: list[str] = given.tables
+        paths = list(filter(is_location, self.names))
+        others = [name for name in self.names if not is_location(name)]
+        self._lakes: dict[bool, Lake] = {}
+        if others or not paths:
+            self._lakes[False] = Lake(argparse.Namespace(**{**vars(args), "tables": others}))
+        if paths:
+            own = {"option": (), **dict.fromkeys(("conn_id", "catalog", "warehouse"))} if others else {}
+            self._lakes[True] = Lake(argparse.Namespace(**{**vars(args), "tables": paths, **own}))
+
+    def __getitem__(self, name: str) -> Lake:
+        return self._lakes[is_location(name)]
+
+    def for_each(
+        self, what: str, names: Iterable[str], work: Callable[[Table], T]
+    ) -> dict[str, T | WatermarkError]:
+        """Airflow is asked and told once, and one table's fault does not stop the others."""
+
+        def attempt(name: str) -> T | WatermarkError:
+            try:
+                return with_retries(lambda: work(sessions[self[name]].table(self[name].ref(name))))
+            except WatermarkError as error:
+                return error
+
+        with ExitStack() as stack:
+            sessions = {lake: stack.enter_context(lake.session.frozen()) for lake in self._lakes.values()}
+            for session in sessions.values():
+                session.catalog()
+                stack.callback(session.bind)
+            return for_each(what, names, attempt)
+
+
+def read_properties(table: Table) -> Mapping[str, str]:
     with table.faults():
         log = table.catalog.watch(table.ref)()
         return find_home(table, log, {}, reading=True, setting_up=True).properties(log)

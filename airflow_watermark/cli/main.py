@@ -24,6 +24,8 @@ COMMANDS = {
     "explain": "Say why a watermark is where it is, and what to do.",
     "onboard": "Propose settings for every table of a namespace, and set them.",
     "init": "Check settings against a table's schema, then set them.",
+    "apply": "Make the tables' settings match a YAML file.",
+    "export": "Write the tables' settings as such a file.",
     "publish": "Compute the watermark, and publish it if it is an advance.",
     "wait": "Wait until the watermark reaches a target.",
     "partitions": "Show each partition's state, basis and rows.",

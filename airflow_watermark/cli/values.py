@@ -3,6 +3,7 @@
 import argparse
 import re
 import shlex
+from collections.abc import Sized
 from typing import Any
 
 from rich.text import Text
@@ -49,6 +50,10 @@ def show_watermark(watermark: Watermark | None) -> str:
 def show_lag(status: Status) -> str | None:
     lag = lag_of(status)
     return None if lag is None else show_duration(lag)
+
+
+def count_tables(tables: Sized) -> str:
+    return f"{len(tables):,} table{'s' * (len(tables) != 1)}"
 
 
 def show_command(*words: str) -> output.Unbroken:

@@ -18,6 +18,7 @@ from airflow_watermark.store import tags
 from airflow_watermark.store.homes import LEDGER, PAUSED, STORE, is_paused
 from airflow_watermark.store.settings import (
     EVENT_TIME_COLUMN,
+    OPERATING_KEYS,
     PREFIX,
     SETTING_KEYS,
     as_properties,
@@ -53,12 +54,15 @@ class Configured:
     #: None when no watermark is computed for this table.
     columns: Columns | None
     has_watermark: bool
+    identity: str
+    #: Nothing changes, and its sensors cannot do without the ledger.
+    is_kept_in_ledger: bool
 
 
 def configure(
     table: Table,
     settings: Mapping[str, object],
-    remove: Sequence[str] = (),
+    remove: Sequence[str] | Callable[[TableState], Sequence[str]] = (),
     *,
     dry_run: bool = False,
     reason: str | None = None,
@@ -73,7 +77,8 @@ def configure(
     def plan(state: TableState, now: int) -> Plan[Configured]:
         check(state)
         before = state.properties
-        dropped = {key for asked in remove if (key := _removable(asked, before))}
+        unwanted = remove(state) if callable(remove) else remove
+        dropped = {key for asked in unwanted if (key := _removable(asked, before))}
         if both := sorted(dropped & given.keys()):
             raise ConfigurationError(f"{both[0]} is to be both set and removed. Choose one.")
         if state.home.kind == LEDGER:
@@ -89,7 +94,15 @@ def configure(
         if columns and changes.keys() & READING_KEYS:
             _check_values(CommitReader(changed, columns, SummaryRequest(sources=False), now))
         kept = {key: after[key] for key in SETTING_KEYS if key in after}
-        result = Configured(table.name, changes, kept, columns, FINALIZED_THROUGH in after)
+        result = Configured(
+            table.name,
+            changes,
+            kept,
+            columns,
+            FINALIZED_THROUGH in after,
+            state.log.identity,
+            not changes and state.needs_ledger,
+        )
         draft = Draft(state).drop(dropped).put(given)
         with suppress(MalformedStateError):  # What a person sets is no longer a publisher's.
             supplied = read_supplied(before)
@@ -100,6 +113,20 @@ def configure(
     with table.faults():
         given = as_properties(settings)
     return change_state(table, plan, given, dry_run=dry_run, setting_up=True, reason=reason).result
+
+
+def left_out(wanted: Mapping[str, str]) -> Callable[[TableState], list[str]]:
+    """What to remove for a table to have only these, its home, and what operators and publishers set."""
+
+    def find(state: TableState) -> list[str]:
+        kept = {*wanted, *OPERATING_KEYS, STORE, *read_supplied(state.properties)}
+        keys = [key for key in SETTING_KEYS if key in state.properties and key not in kept]
+        inherited = state.home.inherited(state.log) if keys and state.home.kind == LEDGER else {}
+        for key in filter(inherited.__contains__, keys):
+            raise _not_removable(key)
+        return keys
+
+    return find
 
 
 def _check_in_ledger(state: TableState, given: Mapping[str, str], dropped: set[str]) -> None:
@@ -114,10 +141,14 @@ def _check_in_ledger(state: TableState, given: Mapping[str, str], dropped: set[s
             "its home is the ledger. Have the table's owner remove that property."
         )
     for key in sorted(dropped - state.home.store.properties.keys()):
-        raise ConfigurationError(
-            f"{key} is a property of the table, to which nothing is written while its home is the ledger. "
-            "Give the setting another value here, or have the table's owner remove it."
-        )
+        raise _not_removable(key)
+
+
+def _not_removable(key: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{key} is a property of the table, to which nothing is written while its home is the ledger. "
+        "Give the setting a value here, or have the table's owner remove it."
+    )
 
 
 def _removable(asked: str, properties: Mapping[str, str]) -> str | None:

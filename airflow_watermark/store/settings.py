@@ -5,6 +5,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from difflib import get_close_matches
@@ -28,6 +29,8 @@ T = TypeVar("T")
 PREFIX = "watermark."
 EVENT_TIME_COLUMN = "watermark.event-time-column"
 VALID_FROM = "watermark.valid-from"
+#: They operate a table, where the others describe it.
+OPERATING_KEYS = ("watermark.paused", "watermark.retired-sources")
 
 _TIMEZONE = "watermark.timezone"
 _DEFAULT_GOAL = 0.999
@@ -390,6 +393,22 @@ def missing_settings(properties: Mapping[str, str], offered: Mapping[str, str]) 
                 "Change the table's property, or stop passing this setting."
             )
     return missing
+
+
+def gaps_filled(properties: Mapping[str, str], offered: Mapping[str, str]) -> dict[str, str]:
+    """Those of a namespace's settings that the table lacks, and that go with the ones it has chosen."""
+    missing = {key: value for key, value in offered.items() if key not in properties}
+    with suppress(ConfigurationError):
+        parse_settings({**properties, **missing})
+        return missing
+    # The namespace's own mistakes must show. Its list of sources may count on each table's column.
+    parse_settings({PREFIX + "source-column": "any", **offered})
+    fitting: dict[str, str] = {}
+    for key in filter(missing.__contains__, SETTINGS):
+        with suppress(ConfigurationError):
+            parse_settings({**properties, **fitting, key: missing[key]})
+            fitting[key] = missing[key]
+    return fitting
 
 
 def as_properties(supplied: Mapping[str, object] | None) -> dict[str, str]:

@@ -112,9 +112,9 @@ def test_what_most_tables_share_is_written_once(read):
     assert read(settings_yaml(tables)) == tables
 
 
-_TEXT = st.text(min_size=1, max_size=8).map(str.strip).filter(bool) | st.sampled_from(
-    ["no", "~", "<<", "010"]
-)
+_TEXT = st.text("ab1 :#-%*&!'\"[{,\n\t\0\x85é\u2028\ufeff😀", min_size=1, max_size=8).map(str.strip).filter(
+    bool
+) | st.sampled_from(["no", "~", "<<", "010"])
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
