@@ -69,6 +69,8 @@ class Cause(StrEnum):
     ROLLBACK = "rollback"
     HOLE = "hole"
     VALID_FROM = "valid-from"
+    #: The run that built it went ahead without all of its input.
+    PARTIAL = "partial"
 
 
 @dataclass(frozen=True, slots=True)

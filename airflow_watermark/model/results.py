@@ -104,6 +104,10 @@ class PartitionState(StrEnum):
     #: A hold covers it, whatever the watermark.
     HELD = "held"
     READY = "ready"
+    #: Built by a run that went ahead without all of its input.
+    PARTIAL = "partial"
+    #: Built from an input that has changed since.
+    STALE = "stale"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -10,8 +10,9 @@ import pendulum
 
 from airflow_watermark.exceptions import UnavailableError, WatermarkError
 from airflow_watermark.model.boundaries import Boundaries
-from airflow_watermark.model.holds import Cause, HandRelease, Hold, Range, open_holds
+from airflow_watermark.model.holds import Cause, HandRelease, Hold, Mark, Range, open_holds
 from airflow_watermark.model.outlook import Outlook
+from airflow_watermark.model.receipts import Link
 from airflow_watermark.model.releases import WRITER, ReleaseHistory
 from airflow_watermark.model.times import (
     EARLIEST,
@@ -88,6 +89,10 @@ class Status:
     by_hand: tuple[HandRelease, ...] = field(default=(), repr=False)
     #: Called on demand, as most readings release nothing.
     history: Callable[[], ReleaseHistory] = field(default=ReleaseHistory, repr=False, compare=False)
+    #: Which commits and declarations this reading has. None if its rows are not trusted.
+    mark: Callable[[], Mark] | None = field(default=None, repr=False, compare=False)
+    #: Where it was built from something that has changed. A poll loads only those whose repair is due.
+    stale: tuple[Link, ...] = field(default=(), repr=False)
     #: Its publisher keeps the watermark in a ledger that this machine does not have.
     lacks_ledger: bool = field(default=False, repr=False)
     #: When the same metadata would give another state.

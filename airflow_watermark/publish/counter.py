@@ -3,7 +3,7 @@
 import json
 import logging
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -11,8 +11,9 @@ from itertools import islice, takewhile
 from airflow_watermark.commits.reader import CommitReader, NewCommits
 from airflow_watermark.commits.summaries import SummaryRequest
 from airflow_watermark.exceptions import MalformedStateError
-from airflow_watermark.model.commits import CommitKey, Entry, Kind, Span, Summary
+from airflow_watermark.model.commits import CommitKey, Entry, Kind, Position, Span, Summary
 from airflow_watermark.model.holds import Cause, Range
+from airflow_watermark.model.receipts import Revision
 from airflow_watermark.model.releases import HAND, Basis, Release, partition_basis
 from airflow_watermark.model.status import State
 from airflow_watermark.model.tables import ref_to_dict
@@ -56,6 +57,7 @@ class PartitionCounter:
         self._records: dict[int, PartitionRecord | None] = {}
         self._changed: set[int] = set()
         self._drop_from: int | None = None
+        self._revisions: list[Revision] = []
 
     def save(self, listed_as: State | None, documents: Mapping[str, bytes | None]) -> bool:
         """False if another publisher saved first."""
@@ -73,6 +75,7 @@ class PartitionCounter:
             partitions=self._at(sorted(self._changed)),
             drop_partitions_from=self._drop_from,
             overrides=None if digest == loaded.overrides else overrides,
+            revisions=self._revisions,
             documents=documents,
         )
         if update.memory == loaded and not (update.commits or update.partitions or documents):
@@ -110,6 +113,8 @@ class PartitionCounter:
         else:
             news = commits.since(memory.through)
         unseen = commits.time_of(news.entries[-1]) if news.gap and news.entries else None
+        if memory.through is not None and news.undone:
+            self._revise_undone(commits, memory.through)
         batches = [(news.entries, EARLIEST, LATEST)]
         if memory.through is not None and (news.undone or memory.reading != reading):
             # The open partitions hold rows that are gone, or were read another way. Count them afresh.
@@ -125,11 +130,13 @@ class PartitionCounter:
         if unseen is not None:
             self._mark_gap(unseen)
         for entries, low, high in batches:
-            self._add(commits, entries, low, high)
+            self._add(commits, entries, low, high, new={entry.key for entry in news.entries})
         total = self._state.log.total_rows()
         self._memory = replace(self._memory, reading=reading, through=head.key, total_rows=total)
 
-    def _add(self, commits: CommitReader, entries: Sequence[Entry], low: int, high: int) -> None:
+    def _add(
+        self, commits: CommitReader, entries: Sequence[Entry], low: int, high: int, new: Set[CommitKey]
+    ) -> None:
         requests = [(entry, self._request(commits, entry)) for entry in entries]
         commits.read_each(requests)
         found = list[PartitionRecord]()
@@ -142,8 +149,29 @@ class PartitionCounter:
                 )
                 self._mark_gap(commits.time_of(entry))
                 continue
-            found += self._shares(commits, summary, commits.kind(entry), entry.key, low, high)
+            found += (
+                shares := list(self._shares(commits, summary, commits.kind(entry), entry.key, low, high))
+            )
+            for share in shares if entry.key in new else ():
+                rows = max(share.rows + share.changed_rows, share.late_rows + share.maybe_late_rows, 1)
+                self._revisions.append(Revision(Range(share.start, share.end), entry.position, rows))
         self._apply(found, 1)
+
+    def _revise_undone(self, commits: CommitReader, through: CommitKey) -> None:
+        """Where it is not known which rows went, any may have."""
+        everything, undone = [Range(EARLIEST, LATEST)], commits.undone_since(through)
+        lost = [] if undone else [(Position(0, 0), everything)]
+        for each in undone:
+            if each.summary and each.kind is not Kind.DELETE:
+                lost.append((each.key.position, [Range(s.low, s.high + 1) for s in each.summary.spans]))
+            elif each.kind is not Kind.NONE:
+                lost.append((each.key.position, everything))
+        if undone or commits.columns:  # A batch job that writes its table anew declares what it wrote.
+            self._revisions += [
+                Revision(span, position, 0, "was rolled back", is_undone=True)
+                for position, spans in lost
+                for span in spans
+            ]
 
     def _request(self, commits: CommitReader, entry: Entry) -> SummaryRequest:
         """Rows that may be late are counted exactly, whatever the policy needs."""
@@ -230,8 +258,13 @@ class PartitionCounter:
         last = self._memory.through
         self._memory = replace(self._memory, unseen_until=max(until, self._memory.unseen_until or EARLIEST))
         if last is not None:
-            for record in self._within(Range(min(last.position.committed_at, until) - DAY, until + 1)):
+            unsure = Range(min(last.position.committed_at, until) - DAY, until + 1)
+            for record in self._within(unsure):
                 self._put(record._replace(gap=True))
+            if self._commits and self._commits.columns and (head := self._state.log.head):
+                self._revisions.append(
+                    Revision(unsure, head.position, 0, "may have rows that went uncounted")
+                )
 
     def _record_releases(self) -> None:
         releases, last = self._history.releases, self._memory.release
@@ -272,6 +305,11 @@ class PartitionCounter:
         """The ends of holds, the declared reruns and the releases by hand since the last save."""
         history, since, watermark = self._history, self._memory.marks_through, self._state.current or EARLIEST
         revised = [each.range for each in history.declarations if each.is_rerun and each.made.at > since]
+        self._revisions += [
+            Revision(each.range, each.made.at, 0, "was declared again")
+            for each in history.declarations
+            if each.made.at > since
+        ]
         for each in history.by_hand:
             for record in self._all_of(each.range) if each.made.at > since else ():
                 held = (h for h in self._state.holds + list(history.holds) if h.range.overlaps(*record[:2]))
@@ -283,6 +321,8 @@ class PartitionCounter:
                 continue
             if hold.cause == Cause.BACKFILL or hold.inherited:
                 revised.append(hold.range)
+                event = "was backfilled" if hold.cause == Cause.BACKFILL else "was merged again"
+                self._revisions.append(Revision(hold.range, hold.ended.at, 0, event))
                 continue
             for record in self._all_of(Range(hold.range.start, min(hold.range.end, watermark))):
                 self._put(record._replace(released_at=hold.ended.at, basis=hold.basis or record.basis))

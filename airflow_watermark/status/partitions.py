@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.model.boundaries import Boundaries
 from airflow_watermark.model.holds import Cause, Hold, Range, merged, not_released
 from airflow_watermark.model.outlook import Forecast, forecast_for
+from airflow_watermark.model.receipts import Link
 from airflow_watermark.model.releases import ESTIMATE, HAND, WRITER, ReleaseHistory, partition_basis
 from airflow_watermark.model.results import Partition, PartitionState
 from airflow_watermark.model.status import State, Status, time_of
@@ -19,6 +21,7 @@ from airflow_watermark.store.contract import Ledger, Memory, Override, Partition
 from airflow_watermark.store.table_state import TableState
 
 MOST_PARTITIONS = 100_000
+_NAMED, _MOST_CAUSES = 3, 1000
 
 
 class Readiness(NamedTuple):
@@ -27,6 +30,18 @@ class Readiness(NamedTuple):
     hold: Hold | None = None
     #: Whether it is ready only because someone released it.
     by_hand: bool = False
+    #: What makes it stale, and whether a repair of that is due.
+    stale: Sequence[Link] = ()
+    is_due: bool = False
+
+    @property
+    def is_released(self) -> bool:
+        return self.state in (PartitionState.READY, PartitionState.STALE)
+
+    @property
+    def goes(self) -> bool:
+        """Whether a sensor does, before its deadline."""
+        return self.is_released and not self.is_due
 
 
 def partition_state(status: Status, span: Range, dag_id: str | None = None) -> Readiness:
@@ -35,26 +50,62 @@ def partition_state(status: Status, span: Range, dag_id: str | None = None) -> R
         return Readiness(PartitionState.HELD)
     own = [each for each in status.by_hand if dag_id is not None and each.dag_id == dag_id]
     holds = [hold for hold in status.holds if hold.range.overlaps(*span)]
-    for hold in not_released(holds, own):
-        if hold.range.overlaps(*span):
-            return Readiness(PartitionState.HELD, hold)
-    if (watermark := time_of(status) or EARLIEST) >= span.end:
-        return Readiness(PartitionState.READY, by_hand=bool(holds))
-    released = [each.range for each in status.by_hand if each.dag_id in (None, dag_id)]
-    if released and Range(max(span.start, watermark), span.end).is_within(released):
-        return Readiness(PartitionState.READY, by_hand=True)
-    return Readiness(PartitionState.OPEN)
+    if in_force := [hold for hold in not_released(holds, own) if hold.range.overlaps(*span)]:
+        hold = min(in_force, key=lambda hold: hold.cause == Cause.PARTIAL)
+        return Readiness(_state_under(hold), hold)
+    watermark = time_of(status) or EARLIEST
+    released = [each for each in status.by_hand if each.dag_id in (None, dag_id)]
+    if watermark < span.end and not (
+        released and Range(max(span.start, watermark), span.end).is_within(each.range for each in released)
+    ):
+        return Readiness(PartitionState.OPEN)
+    by_hand = bool(holds) or watermark < span.end
+    if not (stale := [link for link in status.stale if link.range.overlaps(*span)]):
+        return Readiness(PartitionState.READY, by_hand=by_hand)
+    # A run that waited for another of its own Dag could hold the one slot which that repair needs.
+    is_due = any(
+        link.is_due
+        and link.receipt.dag_id != dag_id
+        and not span.is_within(each.range for each in released if each.made.at >= link.receipt.released_at)
+        for link in stale
+    )
+    return Readiness(PartitionState.STALE, None, by_hand, stale, is_due)
+
+
+def _state_under(hold: Hold) -> PartitionState:
+    return PartitionState.PARTIAL if hold.cause == Cause.PARTIAL else PartitionState.HELD
+
+
+def why_stale(links: Sequence[Link]) -> str:
+    """A clause that names the inputs which changed, and the tables between."""
+    causes = list(
+        dict.fromkeys(
+            way[-1].change + "".join(f", through {each.table}" for each in way[-2::-1])
+            for link in links
+            for way in islice(link.causes(), _MOST_CAUSES)
+        )
+    ) or [f"{links[0].receipt.table}, {links[0].receipt.range}, was stale when it was read"]
+    more = f"; and {len(causes) - _NAMED} more" if len(causes) > _NAMED else ""
+    receipt = next((link for link in links if link.is_due), links[0]).receipt
+    if any(link.is_due for link in links):
+        outlook = f"a repair of {receipt.run} is due"
+    else:
+        why = receipt.failure or ("" if receipt.repair_until else "its sensor did not ask for repair")
+        outlook = f"no repair of {receipt.run} is due{f', as {why}' if why else ''}"
+    return f"its input {'; '.join(causes[:_NAMED])}{more}; {outlook}"
 
 
 def overrides_of(state: TableState) -> list[Override]:
     """The same rule, as stretches that SQL can look up. Any other partition goes by the watermark."""
     if state.rollback:
         return [Override(EARLIEST, LATEST, PartitionState.HELD)]
-    held = merged(hold.range for hold in state.holds_in_force)
+    holds = state.holds_in_force
     ready = merged(each.range for each in state.by_hand if each.dag_id is None)
-    return [Override(*each, PartitionState.HELD) for each in held] + [
-        Override(*each, PartitionState.READY) for each in ready
-    ]
+    return [
+        Override(*each, word)
+        for word in (PartitionState.HELD, PartitionState.PARTIAL)
+        for each in merged(hold.range for hold in holds if _state_under(hold) is word)
+    ] + [Override(*each, PartitionState.READY) for each in ready]
 
 
 def why_held(status: Status, hold: Hold) -> str:
@@ -85,6 +136,10 @@ def get_partitions(status: Status, ledger: Ledger | None, start: object, end: ob
     if ledger and status.publisher_key:
         memory = ledger.memory(status.publisher_key)
         records = {each.start: each for each in ledger.partitions(status.publisher_key, edges[0], high)}
+        stale = ledger.stale_links(
+            status.publisher_key, Range(edges[0], edges[-1]), to_millis(status.checked_at)
+        )
+        status = replace(status, stale=tuple(stale))
     spans = [Range(*pair) for pair in pairwise(edges)]
     return describe(
         status, spans, [records.get(span.start) for span in spans], is_counted=bool(memory.reading)
@@ -98,7 +153,7 @@ def describe(
     for span, stored in zip(spans, records, strict=True):
         readiness, record = partition_state(status, span), stored or PartitionRecord(*span)
         basis = None
-        if readiness.state is PartitionState.READY:
+        if readiness.is_released:
             basis = record.basis or (HAND if readiness.by_hand else basis_of(status, span, history))
         found.append(
             Partition(
@@ -135,7 +190,9 @@ def _history(status: Status) -> ReleaseHistory:
 def _reason(
     status: Status, span: Range, readiness: Readiness, record: PartitionRecord, history: ReleaseHistory
 ) -> str:
-    if readiness.state is not PartitionState.READY:
+    if readiness.stale:
+        return why_stale(readiness.stale)
+    if not readiness.is_released:
         return str(readiness.hold) if readiness.hold else status.reason
     reason = (
         f"released at {show_time(record.released_at // 1000 * 1000)}" if record.released_at else "released"
@@ -156,13 +213,12 @@ def forecast_of(status: Status, target: int, start: int | None = None) -> Foreca
     """A partition that is held has none, as no publish can tell when that ends."""
     boundaries = boundaries_of(status)
     end = boundaries.ceil(target)
-    state, hold, _ = partition_state(
-        status, Range(boundaries.floor(end - 1) if start is None else start, end)
-    )
-    if state is PartitionState.HELD and not (hold and hold.cause == Cause.HOLE):
+    readiness = partition_state(status, Range(boundaries.floor(end - 1) if start is None else start, end))
+    is_held = readiness.state in (PartitionState.HELD, PartitionState.PARTIAL)
+    if is_held and not (readiness.hold and readiness.hold.cause == Cause.HOLE):
         return Forecast()
     forecast = forecast_for(status.outlook, target, boundaries, to_millis(status.checked_at))
-    if state is not PartitionState.READY:
+    if not readiness.is_released:
         return forecast
     # Older releases are forgotten, and then the oldest one left is a time by which it was ready.
     release = _history(status).release_of(end)

@@ -9,12 +9,14 @@ import pendulum
 from airflow_watermark.exceptions import TableNotFoundError, WatermarkError, WrongLedgerError, prefixed
 from airflow_watermark.model.abilities import CompactingLog
 from airflow_watermark.model.commits import CommitKey
+from airflow_watermark.model.holds import Mark, Range
 from airflow_watermark.model.log import Catalog, Log, OwnReader
 from airflow_watermark.model.outlook import OUTLOOK, decode_outlook
+from airflow_watermark.model.receipts import Link
 from airflow_watermark.model.releases import Basis
 from airflow_watermark.model.status import PAUSED, State, Status, guarded, time_of, with_holds, without_table
 from airflow_watermark.model.tables import TableRef
-from airflow_watermark.model.times import show_time, to_millis
+from airflow_watermark.model.times import EARLIEST, LATEST, show_time, to_millis
 from airflow_watermark.status.foreign import foreign_status
 from airflow_watermark.store.cache import CommitCache
 from airflow_watermark.store.holds import covering, read_declared, why_waiting
@@ -112,6 +114,14 @@ class StatusReader:
             outlook = decode_outlook(CommitCache(table.ledger, log, home.ledger_fault).document(OUTLOOK))
             has_rows = bool(outlook and outlook.head and self._builds_on(log, outlook.head))
             status = replace(status, outlook=outlook, has_outlooks_rows=has_rows)
+        if status.policy in ("declared", "propagated") and status.mark:
+            due = CommitCache(table.ledger, log, home.ledger_fault).read(
+                lambda ledger: ledger.stale_links(
+                    log.identity, Range(EARLIEST, LATEST), to_millis(now), due=True
+                ),
+                list[Link](),
+            )
+            status = replace(status, stale=tuple(due))
         # Guarded again, as the clock may have been set back since the metadata was read.
         return guarded(replace(status, checked_at=now), to_millis(now))
 
@@ -150,8 +160,12 @@ def takes_releases(status: Status) -> bool:
 
 
 def _with_holds(status: Status, state: TableState) -> Status:
-    by_hand = tuple(state.by_hand) if state.log.head and takes_releases(status) else ()
-    return replace(with_holds(status, state.holds_in_force), by_hand=by_hand, history=state.history)
+    is_trusted = state.log.head is not None and takes_releases(status)
+    by_hand = tuple(state.by_hand) if is_trusted else ()
+    mark = (lambda: Mark(state.last_marked, state.mark(0).position)) if is_trusted else None
+    return replace(
+        with_holds(status, state.holds_in_force), by_hand=by_hand, history=state.history, mark=mark
+    )
 
 
 def _published_status(state: TableState, now: int) -> Status:

@@ -6,10 +6,9 @@ from typing import Any
 
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
 from airflow_watermark.model.holds import Cause, Range
-from airflow_watermark.model.results import PartitionState
 from airflow_watermark.model.status import State, Status, Watermark, lag_of, time_of
 from airflow_watermark.model.times import EARLIEST, iso, show_duration, show_time, to_millis
-from airflow_watermark.status.partitions import Readiness, forecast_of, partition_state, why_held
+from airflow_watermark.status.partitions import Readiness, forecast_of, partition_state, why_held, why_stale
 
 _ENTRY_KEYS: dict[str, str] = {Cause.BACKFILL: "backfills", Cause.UNDECLARED: "undeclared"}
 
@@ -58,7 +57,9 @@ def why_not_ready(statuses: Sequence[Status], goal: WaitTarget) -> str | None:
     for status, readiness in found:
         if readiness.hold:
             return why_held(status, readiness.hold)
-    waiting = [status for status, readiness in found if readiness.state is not PartitionState.READY]
+        if readiness.is_due:
+            return f"{status.table} is stale: {why_stale(readiness.stale)}. A RepairOperator clears that run."
+    waiting = [status for status, readiness in found if not readiness.goes]
     laggard = slowest(waiting or statuses)
     why = str(laggard) if len(statuses) == 1 else f"The slowest of {len(statuses)} tables: {laggard}"
     if waiting:

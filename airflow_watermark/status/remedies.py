@@ -74,6 +74,10 @@ _FOR_HOLD: Mapping[str, str] = {
         "It is released when that backfill is ended. If its load failed, run it again. "
         "If it is done, run `airflow-watermark backfill end` with the same range."
     ),
+    Cause.PARTIAL: (
+        "A RepairOperator repeats that run once its input is ready, if its sensor has repair. Otherwise "
+        f"clear the run then. {_RELEASE}"
+    ),
     Cause.UNDECLARED: "Run those intervals, or declare them if their rows are there.",
     Cause.ROLLBACK: f"Rewind the writer, or load those rows again in a backfill. {_RELEASE}",
     Cause.HOLE: (

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from airflow_watermark.model.commits import CommitKey, Kind, Summary
+from airflow_watermark.model.holds import Range
 from airflow_watermark.model.log import StateStore
+from airflow_watermark.model.receipts import Link, Revision
 from airflow_watermark.model.times import DAY
 from airflow_watermark.store.events import Event
 
@@ -117,6 +119,8 @@ class Update:
     drop_partitions_from: int | None = None
     #: All of the table's. None leaves them as they are.
     overrides: Sequence[Override] | None = None
+    #: For the receipts of those who have read the table.
+    revisions: Sequence[Revision] = ()
     #: None removes one.
     documents: Mapping[str, bytes | None] = field(default_factory=dict)
 
@@ -153,6 +157,9 @@ class Ledger(Protocol):
 
     def documents(self, name: str, identities: Iterable[str]) -> dict[str, bytes]:
         """Each table's document of that name, such as what a policy has learned."""
+
+    def stale_links(self, identity: str, span: Range, now: int, *, due: bool = False) -> list[Link]:
+        """Where this range was built from something that has changed. With ``due``, only if a repair is."""
 
     def save(self, update: Update) -> bool:
         """All or nothing: False if the memory is no longer the version that the update began from."""

@@ -1,13 +1,16 @@
 """Questions about every table at once, each in a fixed number of queries."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import bindparam, exists, func, or_, select
 
+from airflow_watermark.model.receipts import StateCounts
+from airflow_watermark.model.times import DAY
 from airflow_watermark.store.contract import PartitionRecord
 from airflow_watermark.store.ledger.database import Database
 from airflow_watermark.store.ledger.homes import SqlHome
-from airflow_watermark.store.ledger.schema import documents, homes, overrides, partitions, tables
+from airflow_watermark.store.ledger.schema import documents, homes, lineage, overrides, partitions, tables
 
 _each, _held = partitions.c, overrides.c
 _OVERLAPS = (_held.start_ms < _each.end_ms) & (_each.start_ms < _held.end_ms)
@@ -38,6 +41,33 @@ def load_folded(
         record = PartitionRecord(start, end, appended, late, changed, maybe_late, exact, gap, goal=goal)
         found.setdefault(identity, []).append(record)
     return found
+
+
+def load_state_counts(database: Database, since: int = 0) -> dict[str, StateCounts]:
+    """By identity, for the tables that have stale or partial partitions which end after ``since``."""
+
+    def overridden(*states: str) -> Any:
+        return exists().where(_held.table_id == _each.table_id, _held.state.in_(states), _OVERLAPS)
+
+    def counted(ranges: Any, *conditions: Any) -> Any:
+        return (
+            select(tables.c.identity, func.count(_each.start_ms.distinct()))
+            .where(ranges.table_id == tables.c.id, _each.table_id == ranges.table_id, ~tables.c.replaced)
+            .where(ranges.end_ms > since, _each.end_ms > since, _each.start_ms > ranges.start_ms - 2 * DAY)
+            .where(ranges.start_ms < _each.end_ms, _each.start_ms < ranges.end_ms, *conditions)
+            .group_by(tables.c.identity)
+        )
+
+    own = overrides.alias().c
+    queries = (
+        counted(lineage.c, lineage.c.is_stale, ~overridden("held", "partial")),
+        counted(own, own.state == "partial", ~overridden("held")),
+    )
+    with database.reading(newest=True) as connection:
+        stale, partial = (
+            {} if connection is None else dict(iter(connection.execute(q).tuples())) for q in queries
+        )
+    return {key: StateCounts(stale.get(key, 0), partial.get(key, 0)) for key in stale | partial}
 
 
 def load_documents(database: Database, name: str) -> dict[str, bytes]:

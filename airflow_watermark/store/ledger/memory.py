@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from airflow_watermark.model.commits import CommitKey
+from airflow_watermark.model.holds import Range
 from airflow_watermark.model.log import Change, Conflict
+from airflow_watermark.model.receipts import Link
 from airflow_watermark.store.contract import CachedCommit, Listing, Memory, PartitionRecord, Update
 from airflow_watermark.store.events import Event
 
@@ -86,6 +88,9 @@ class MemoryLedger:
     def documents(self, name: str, identities: Iterable[str]) -> dict[str, bytes]:
         found = {identity: self._kept(identity).documents.get(name) for identity in identities}
         return {identity: content for identity, content in found.items() if content is not None}
+
+    def stale_links(self, identity: str, span: Range, now: int, *, due: bool = False) -> list[Link]:
+        return []  # No run reads it.
 
     def save(self, update: Update) -> bool:
         assert update.memory.listing is not None

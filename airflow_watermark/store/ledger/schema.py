@@ -1,9 +1,9 @@
 """The ledger's tables. A change here needs a revision in ``migrations/versions``. Times are epoch ms."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text
 
 #: The newest revision, and Alembic's table of the one in force.
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "watermark_schema"
 
 metadata = MetaData()
@@ -122,5 +122,53 @@ events = Table(
     Column("dag_id", Text),
     Column("run_id", Text),
     Column("detail", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+)
+
+#: The fields of ``Receipt``. A table whose writer keeps its watermark has no ``table_id``.
+receipts = Table(
+    "watermark_receipts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("table_id", Integer),
+    *(Column(name, Text, nullable=False) for name in ("dag_id", "run_id", "task_id", "table", "ref")),
+    *(Column(name, Text) for name in ("basis", "partial", "event", "failure")),
+    *(Column(name, Float) for name in ("goal", "tolerance")),
+    *(Column(name, Boolean, nullable=False) for name in ("is_current", "read_stale")),
+    *(Column(name, Integer, nullable=False) for name in ("map_index", "repairs")),
+    *(
+        Column(name, BigInteger, nullable=False)
+        for name in (
+            *("start_ms", "end_ms", "sequence", "committed_at", "marked_at"),
+            *("rows", "revision", "changed_rows", "released_at"),
+        )
+    ),
+    *(Column(name, BigInteger) for name in ("snapshot_id", "changed_at", "outdated_at")),
+    Column("repair_until", BigInteger, index=True),
+    Column("expires_at", BigInteger, nullable=False, index=True),
+    Index("ix_watermark_receipts_range", "table_id", "end_ms"),
+    Index("ix_watermark_receipts_run", "dag_id", "run_id"),
+)
+
+#: Which receipts each range of an output was built from.
+lineage = Table(
+    "watermark_lineage",
+    metadata,
+    Column("table_id", Integer, primary_key=True),
+    Column("end_ms", BigInteger, primary_key=True),
+    Column("receipt_id", Text, primary_key=True, index=True),
+    Column("start_ms", BigInteger, nullable=False),
+    Column("is_stale", Boolean, nullable=False),
+    Index("ix_watermark_lineage_stale", "is_stale", "table_id", "end_ms"),
+)
+
+repairs = Table(
+    "watermark_repairs",
+    metadata,
+    Column("dag_id", Text, primary_key=True),
+    Column("run_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("state", Text, nullable=False, index=True),
+    Column("at", BigInteger, nullable=False),
     Column("reason", Text, nullable=False),
 )

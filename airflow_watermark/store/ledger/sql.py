@@ -13,6 +13,8 @@ from sqlalchemy.engine import Connection
 from sqlalchemy.exc import IntegrityError
 
 from airflow_watermark._decoders import json_decoder, msgpack_decoder
+from airflow_watermark.model.holds import Range
+from airflow_watermark.model.receipts import Link
 from airflow_watermark.store.contract import (
     KEEP_COMMITS,
     KEEP_COMMITS_FOR,
@@ -28,6 +30,7 @@ from airflow_watermark.store.events import Event
 from airflow_watermark.store.ledger.database import REVISION_IN_FORCE, Database
 from airflow_watermark.store.ledger.events import write_events
 from airflow_watermark.store.ledger.homes import SqlHome, load_homes
+from airflow_watermark.store.ledger.receipts import load_links, revise
 from airflow_watermark.store.ledger.schema import (
     commits,
     documents,
@@ -185,6 +188,9 @@ class SqlLedger:
             for identity, content in self._rows(query.where(tables.c.identity.in_(some)))
         }
 
+    def stale_links(self, identity: str, span: Range, now: int, *, due: bool = False) -> list[Link]:
+        return load_links(self.database, identity, span, now, stale=True, due=due)
+
     def save(self, update: Update) -> bool:
         with self.database.writing() as connection:
             # First, as this takes the lock that keeps other publishers of the table out.
@@ -215,6 +221,8 @@ class SqlLedger:
                 )
             if update.memory.version % _PRUNE_EVERY == 0:
                 _prune(connection, table_id, update.now)
+            if update.revisions:
+                revise(connection, table_id, update.revisions, update.now)
         return True
 
     def add_events(self, events: Sequence[Event]) -> None:

@@ -55,8 +55,12 @@ def create_views() -> None:
         SELECT 1 {overriding} AND o.state = 'ready' AND o.start_ms <= p.start_ms AND p.end_ms <= o.end_ms
     )"""
     passed = f"{time('p.end_ms')} <= {watermark} OR {by_hand}"
+    stale = """l.is_stale = TRUE AND l.table_id = t.id AND l.start_ms < p.end_ms AND p.start_ms < l.end_ms"""
+    released = (
+        f"CASE WHEN EXISTS (SELECT 1 FROM watermark_lineage l WHERE {stale}) THEN 'stale' ELSE 'ready' END"
+    )
     state = f"""CASE WHEN {rolled_back} THEN 'held'
-        ELSE COALESCE({held}, CASE WHEN {passed} THEN 'ready' ELSE 'open' END) END"""
+        ELSE COALESCE({held}, CASE WHEN {passed} THEN {released} ELSE 'open' END) END"""
     op.execute(f"""
         {create} watermark_partitions AS
         SELECT t.name AS table_name, t.format, t.location, t.identity AS table_id,
@@ -67,7 +71,7 @@ def create_views() -> None:
             p.appended_rows, p.late_rows, p.changed_rows, p.maybe_late_rows,
             p.exact AS is_exact, p.gap AS has_gap, p.goal,
             {state} AS state,
-            CASE WHEN {state} NOT IN ('open', 'held') THEN COALESCE(p.basis, t.basis) END AS basis,
+            CASE WHEN {state} IN ('ready', 'stale') THEN COALESCE(p.basis, t.basis) END AS basis,
             p.revision
         FROM {tables} JOIN watermark_partition_counts p ON p.table_id = t.id
         WHERE NOT t.replaced
