@@ -17,7 +17,7 @@ from tests.support.lake import Lake
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=300)
+    parser.add_argument("--tables", type=int, default=10 * len(mixed_tables.SHAPES))
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--keep", type=Path, help="a directory in which to keep the tables for another run")
     args = parser.parse_args()

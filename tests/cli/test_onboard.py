@@ -8,6 +8,7 @@ from airflow_watermark.cli import onboard
 from airflow_watermark.formats.iceberg.store import PropertyStore
 from airflow_watermark.model.log import not_writable
 from tests.support import mixed_tables
+from tests.support.lake import at
 
 ALL = ("onboard", "--namespace", "lake")
 
@@ -63,8 +64,45 @@ def test_a_column_named_as_the_event_time_is_not_passed_over(lake, cli, monkeypa
 
 def test_other_columns_of_an_event_raise_no_doubt(lake, cli, monkeypatch):
     others = {"event_id": 1, "eventType": "a", "event_data": "b", "event_format": "c"}
-    entry = proposal_for(lake, cli, monkeypatch, lambda r: {**others, "ingested_at": r.ingested})
-    assert entry["settings"]["watermark.event-time-column"] == "ingested_at"
+    entry = proposal_for(lake, cli, monkeypatch, lambda r: {**others, "ts": r.ingested})
+    assert entry["settings"]["watermark.event-time-column"] == "ts"
+
+
+@pytest.mark.parametrize(("kind", "column"), [("loaded_at", "_loaded_at"), ("load_stamp", "dw_ts")])
+def test_a_time_of_loading_alone_is_not_set_up(lake, cli, kind, column):
+    create(lake, kind)
+    [entry] = cli(*ALL, "--yes", "--json").json
+    assert (entry["outcome"], list(entry["candidates"])) == ("unsure", [column])
+    assert "time of loading" in entry["reason"]
+    assert not lake.load(f"lake.{kind}").properties
+
+
+def test_sources_are_found_by_structure_before_any_stall(lake, cli):
+    kinds = ("kafka_calm", "redpanda", "not_kafka", "by_region", "file_each", "commit_each", "shuffled")
+    create(lake, *kinds)
+    create(lake, "by_hour", commits=8)
+    found = cli(*ALL, "--dry-run", "--json").json
+    assert {e["table"]: mixed_tables.verdict(e["table"].removeprefix("lake."), e) for e in found} == {
+        f"lake.{kind}": "right" for kind in (*kinds, "by_hour")
+    }
+
+
+@pytest.mark.parametrize(
+    ("hours", "outcome"),
+    [
+        ([2, 26, 50], "batch"),
+        ([2, 2.1, 2.2, 26, 26.1, 26.2, 50, 50.1], "batch"),
+        ([day * 24 + hour for day in (0, 1, 4) for hour in (9, 13, 17)], "proposed"),
+        ([2, 26, 50, 56, 62, 68, 74], "proposed"),
+    ],
+    ids=["nightly", "bursts", "office", "now a stream"],
+)
+def test_a_table_that_is_loaded_once_a_day_is_a_batch_table(lake, cli, hours, outcome):
+    lake.create(event_time_column=None, window_commits=None)
+    for hour in hours:
+        time = at("00:00") + timedelta(hours=hour)
+        lake.append(("a", (time - timedelta(minutes=1)).isoformat()), committed=time.isoformat())
+    assert outcomes(cli(*ALL, "--dry-run", "--json")) == {"orders": outcome}
 
 
 @pytest.mark.parametrize("delay", [0, 3600])

@@ -1,12 +1,15 @@
 """Small tables of many shapes, each with the settings that are right for it."""
 
 import random
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import time_machine
+from pyiceberg.io.pyarrow import _dataframe_to_data_files
 
 DAY = 86_400
 SHAPES = {}
@@ -16,6 +19,9 @@ class Row(NamedTuple):
     event: datetime
     ingested: datetime
     shard: int
+    #: Its place among its shard's rows, in the order of arrival.
+    offset: int
+    committed: datetime
     chance: random.Random
 
     def before(self, low, high):
@@ -111,6 +117,50 @@ shape(
     event_time_format="%d/%m/%Y %T",
 )
 
+# Sources that have not stalled, times of loading, and daily loads.
+shape(
+    "kafka_calm", lambda r: {"t": r.event, "kafka_partition": r.shard}, "t", source_column="kafka_partition"
+)
+for name, prefix in {"spark": "", "connect": "_kafka_metadata_", "tableflow": "$$"}.items():
+    shape(
+        name,
+        lambda r, p=prefix: {
+            "t": r.event,
+            f"{p}topic": "t",
+            f"{p}partition": r.shard,
+            f"{p}offset": r.offset,
+        },
+        "t",
+        source_column=f"{prefix}partition",
+    )
+shape(
+    "redpanda",
+    lambda r: {"t": r.event, "redpanda": {"partition": r.shard, "offset": r.offset, "timestamp": r.ingested}},
+    "t",
+    source_column="redpanda.partition",
+)
+shape("not_kafka", lambda r: {"t": r.event, "partition": r.chance.randrange(4)}, "t")
+
+
+def regions(r):
+    return {"t": r.event, "region": f"r{r.shard}"}
+
+
+shape("by_region", regions, "t", stream={"partition": "region"}, source_column="region")
+shape("file_each", regions, "t", stream={"files": lambda r: r.shard}, source_column="region")
+shape("commit_each", regions, "t", stream={"writers": True}, source_column="region")
+shape("shuffled", regions, "t", stream={"files": lambda r: r.chance.randrange(4)})
+shape(
+    "by_hour",
+    lambda r: {"t": r.event, "h": r.event.hour // 6},
+    "t",
+    stream={"partition": "h", "every": 6 * 3600},
+)
+shape("loaded_at", lambda r: {"_loaded_at": r.ingested})
+shape("load_stamp", lambda r: {"dw_ts": r.committed})
+shape("nightly", lambda r: {"ts": r.event}, stream={"every": DAY})
+shape("nightly_parts", regions, stream={"every": DAY, "writers": True})
+
 
 def create(catalog, name, kind, seed, commits=8, rows=120):
     """Every table also has an id, a phone number and a status, none of which is a time or a source."""
@@ -119,27 +169,39 @@ def create(catalog, name, kind, seed, commits=8, rows=120):
     delay, shards = chance.choice([2, 20, 90]), chance.randint(3, 6)
     start = datetime(2026, 3, 1, tzinfo=UTC) + timedelta(seconds=chance.randrange(20 * DAY))
     stalled = chance.randrange(1, commits - 3)
-    batches = [[] for _ in range(commits)]
-    for number in range(commits * rows):
+    arrivals = []
+    for _ in range(commits * rows):
         shard, arrives = chance.randrange(shards), chance.uniform(0, commits * every)
         lag = chance.expovariate(1 / (6 * 3600 if chance.random() < stream.get("tail", 0) else delay))
         event = start + timedelta(seconds=arrives - lag)
         if stream.get("stall") and shard == 0 and stalled <= arrives / every < stalled + 2:
             arrives = (stalled + 2) * every + 1
-        row = Row(event, start + timedelta(seconds=arrives), shard, chance)
+        arrivals.append((arrives, event, shard))
+    batches, offsets = defaultdict(lambda: defaultdict(list)), defaultdict(count)
+    for number, (arrives, event, shard) in enumerate(sorted(arrivals)):
+        seconds = (arrives // every + 1) * every + 5 + (shard if stream.get("writers") else 0)
+        ingested, committed = start + timedelta(seconds=arrives), start + timedelta(seconds=seconds)
+        row = Row(event, ingested, shard, next(offsets[shard]), committed, chance)
         noise = {
             "id": number,
             "phone": chance.randrange(16 * 10**8, 19 * 10**8),
             "status": chance.choice("abc"),
         }
-        batches[int(arrives // every)].append(noise | SHAPES[kind].make(row))
-    data = [pa.Table.from_pylist(batch) for batch in batches]
-    with catalog.create_table(name, data[0].schema).transaction() as transaction:
-        for number, batch in enumerate(data, 1):
-            with time_machine.travel(start.timestamp() + number * every + 5):
-                (transaction.overwrite if stream.get("overwrite") and number > 1 else transaction.append)(
-                    batch
-                )
+        batches[committed][stream.get("files", lambda r: 0)(row)].append(noise | SHAPES[kind].make(row))
+    schema = pa.Table.from_pylist(next(iter(batches[min(batches)].values()))).schema
+    with catalog.create_table(name, schema).transaction() as transaction:
+        if "partition" in stream:
+            transaction.update_spec().add_identity(stream["partition"]).commit()
+        for number, (committed, files) in enumerate(sorted(batches.items())):
+            data = [pa.Table.from_pylist(file, schema) for file in files.values()]
+            with time_machine.travel(committed):
+                if stream.get("overwrite") and number:
+                    transaction.overwrite(*data)
+                    continue
+                with transaction.update_snapshot().fast_append() as append:
+                    for part in data:
+                        for file in _dataframe_to_data_files(transaction.table_metadata, part, append._io):
+                            append.append_data_file(file)
 
 
 def verdict(kind, entry):
@@ -149,7 +211,7 @@ def verdict(kind, entry):
     if entry["outcome"] == "failed":
         return "failed"
     if not settings:
-        is_batch = bool(wanted.stream.get("overwrite"))
+        is_batch = wanted.stream.get("overwrite", False) or wanted.stream.get("every") == DAY
         return "unsure" if wanted.columns or is_batch != (entry["outcome"] == "batch") else "right"
     expected = {"source_column": None, **wanted.also}
     right = settings["event_time_column"] in wanted.columns

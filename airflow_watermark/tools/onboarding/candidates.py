@@ -15,9 +15,7 @@ from airflow_watermark.tools.onboarding.names import Hint, hint
 _WIDEST_OFFSET = 14 * HOUR + FUTURE_TOLERANCE
 
 
-class Moment(NamedTuple):
-    """A sampled commit."""
-
+class SampledCommit(NamedTuple):
     at: int
     #: The time since the commit before it.
     gap: int
@@ -39,7 +37,7 @@ class Candidate:
     #: The settings that read it so, besides the column's name.
     reading: Mapping[str, str]
     #: Oldest first.
-    commits: Sequence[Moment]
+    commits: Sequence[SampledCommit]
     #: For each commit, each sampled row's time. All candidates of a table have the same rows.
     times: Sequence[Sequence[int | None]]
     period: int = 0
@@ -50,7 +48,7 @@ class Candidate:
         return hint(self.name)
 
     @cached_property
-    def lags(self) -> list[tuple[Moment, list[int]]]:
+    def lags(self) -> list[tuple[SampledCommit, list[int]]]:
         """For each commit that has values, how old they were, youngest first."""
         found = (sorted(c.at - t for t in times if t is not None) for c, times in self._by_commit())
         return [(commit, lags) for commit, lags in zip(self.commits, found, strict=True) if lags]
@@ -76,6 +74,14 @@ class Candidate:
             for lag in lags
         )
         return behind <= 0.002 * sum(len(lags) for _, lags in self.lags)
+
+    @property
+    def is_load_time(self) -> bool:
+        """By its name, or as all of a commit's rows have one time, which ``current_timestamp()`` gives."""
+        if self.hint is Hint.EVENT or self.hint is Hint.INGESTION:
+            return self.hint is Hint.INGESTION
+        stamped = sum(len(lags) >= 10 and lags[-1] - lags[0] <= SECOND for _, lags in self.lags)
+        return not self.period and 2 * stamped > len(self.lags)
 
     @property
     def may_be_ingestion(self) -> bool:
@@ -133,7 +139,7 @@ class Candidate:
             if ours is not None and theirs is not None
         ] or [0]
 
-    def _by_commit(self) -> Iterator[tuple[Moment, Sequence[int | None]]]:
+    def _by_commit(self) -> Iterator[tuple[SampledCommit, Sequence[int | None]]]:
         return zip(self.commits, self.times, strict=True)
 
     @cached_property

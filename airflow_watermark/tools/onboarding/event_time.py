@@ -41,13 +41,17 @@ def choose_event_time(
         doubts = [each.name for each in related if each not in (*live, *created) and _may_hide(each, event)]
         for name in (*doubts, *unreadable, *(named if event.may_be_ingestion else ())):
             return Choice(None, f"{event.name} follows the commits, but the event time may be {name}")
+    if event.is_load_time:
+        return Choice(
+            None,
+            f"{event.name} seems to be the time of loading, which would release an hour before its late "
+            "events have come",
+        )
 
     reason = f"it {event.describe()}"
     later = [each for each in others if _precedes(event, each)]
     if later:
         reason += f", and comes before {later[0].name}"
-    elif event.hint is Hint.INGESTION:
-        reason += "; it seems to be the time of ingestion, but the table has no better one"
     if created:
         reason += f"; {created[0].name} stays old when a row changes"
     arrivals = [

@@ -25,14 +25,14 @@ _TIME = "time|stamp|date|occur+ed|happened|(_|event)(ts|tm|dt|dttm|at|on|day|hou
 
 
 def hint(name: str) -> Hint:
-    words = _words(name)
-    return next((kind for kind, stems in _WORDS.items() if re.search(f"(^|_)({stems})", words)), Hint.NONE)
+    text = words(name)
+    return next((kind for kind, stems in _WORDS.items() if re.search(f"(^|_)({stems})", text)), Hint.NONE)
 
 
 def names_event_time(name: str) -> bool:
     """As ``event_time`` and ``occurred_at`` do, and ``event_id`` does not."""
-    return hint(name) is Hint.EVENT and re.search(rf"({_TIME})(_|\d|$)", _words(name)) is not None
+    return hint(name) is Hint.EVENT and re.search(rf"({_TIME})(_|\d|$)", words(name)) is not None
 
 
-def _words(name: str) -> str:
+def words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()

@@ -1,21 +1,18 @@
 """Proposes the settings of a table that has none, and stores them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import median_low
 from typing import NamedTuple
 
-import pyarrow.compute as pc
-
 from airflow_watermark.commits.columns import TimeColumn
-from airflow_watermark.commits.tally import source_name
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 from airflow_watermark.model.abilities import own_store
 from airflow_watermark.model.commits import Kind
-from airflow_watermark.model.log import FieldType, Log
-from airflow_watermark.model.times import DAY, PLACEHOLDER_BEFORE, iso, show_time
+from airflow_watermark.model.log import Log
+from airflow_watermark.model.times import DAY, HOUR, PLACEHOLDER_BEFORE, iso, show_time
 from airflow_watermark.publish.configure import configure
 from airflow_watermark.store.homes import LEDGER, STORE, TABLE
 from airflow_watermark.store.settings import SETTINGS, as_properties, names_event_time_column, parse_settings
@@ -24,12 +21,15 @@ from airflow_watermark.store.table import Table
 from airflow_watermark.store.table_state import TableState, load_table_state
 from airflow_watermark.tools.onboarding.candidates import Candidate
 from airflow_watermark.tools.onboarding.event_time import Choice, choose_event_time
+from airflow_watermark.tools.onboarding.kafka import find_kafka_columns
 from airflow_watermark.tools.onboarding.names import names_event_time
 from airflow_watermark.tools.onboarding.readings import FORMAT, UNIT, ZONE, Readings, find_readings
 from airflow_watermark.tools.onboarding.sample import Sample, take_sample
-from airflow_watermark.tools.onboarding.sources import MOST_SOURCES, choose_source
+from airflow_watermark.tools.onboarding.sources import choose_source
 
 _FEWEST_COMMITS = 3
+#: Longer than an office's night.
+_BATCH_PAUSE = 20 * HOUR
 #: Files whose bounds are looked at to find where the data begins.
 _MOST_FILES = 2000
 _WHY = {UNIT: "only in this unit are its values near the commits", FORMAT: "every sampled value fits it"}
@@ -128,12 +128,8 @@ def _writers_watermark(state: TableState) -> str:
 
 
 def _from_sample(state: TableState, sample: Sample, wishes: Wishes) -> Proposal:
-    rewrites = sample.kinds.count(Kind.REWRITE)
-    if 2 * rewrites >= len(sample.kinds) > 0:
-        reason = (
-            f"{rewrites} of {len(sample.kinds)} recent commits overwrite rows, so they cannot show progress; "
-            "set mode=declared, and end its job with DeclareWatermarkOperator"
-        )
+    if why := _why_batch(sample):
+        reason = f"{why}; set mode=declared, and end its job with DeclareWatermarkOperator"
         return Proposal(state.name, Outcome.BATCH, reason)
     readings = find_readings(sample, wishes.zone) if sample.commits else Readings()
     named = [each.name for each in state.log.fields() if names_event_time(each.name)]
@@ -168,8 +164,8 @@ def _from_sample(state: TableState, sample: Sample, wishes: Wishes) -> Proposal:
         settings["granularity"] = Proposed("1d", "a date says nothing of hours")
         if ZONE in settings and settings[ZONE].value != "UTC":
             settings["timezone"] = Proposed(settings[ZONE].value, "partitions are that zone's days")
-    time = readings.columns[event]
-    if source := choose_source(event, dict(_few_valued(sample, time))):
+    time, kafka = readings.columns[event], find_kafka_columns(sample)
+    if source := choose_source(sample, event, time.fields, kafka.partition if kafka else None):
         settings["source-column"] = Proposed(*source)
     if begins := _beginning(state.log, sample, event, time):
         boundaries = parse_settings(as_properties({k: each.value for k, each in settings.items()})).boundaries
@@ -180,16 +176,23 @@ def _from_sample(state: TableState, sample: Sample, wishes: Wishes) -> Proposal:
     return Proposal(state.name, Outcome.PROPOSED, choice.reason, settings, identity=state.log.identity)
 
 
+def _why_batch(sample: Sample) -> str:
+    rewrites = sample.kinds.count(Kind.REWRITE)
+    if 2 * rewrites >= len(sample.kinds) > 0:
+        return (
+            f"{rewrites} of {len(sample.kinds)} recent commits overwrite rows, so they cannot show progress"
+        )
+    # A load may be a burst of commits, so judge by the time that the last few pauses take up.
+    times = sample.commit_times
+    pauses = [(start, end) for start, end in pairwise(times) if end - start >= _BATCH_PAUSE][-3:]
+    if len(pauses) >= 2 and sum(end - start for start, end in pauses) >= 0.8 * (times[-1] - pauses[0][0]):
+        return "it is loaded once a day or less, so an estimate would hold each load until the next"
+    return ""
+
+
 def _reading(candidate: Candidate) -> dict[str, Proposed]:
     why = {**_WHY, ZONE: f"{candidate.name} gives no zone, and fits the commits in this one"}
     return {key: Proposed(value, why[key]) for key, value in candidate.reading.items()}
-
-
-def _few_valued(sample: Sample, time: TimeColumn) -> Iterator[tuple[str, list[list[str]]]]:
-    for column, arrays in sample.columns.items():
-        usable = column.type in (FieldType.TEXT, FieldType.INTEGER) and column not in time.fields
-        if usable and all(len(pc.unique(values)) <= MOST_SOURCES for values in arrays):
-            yield column.name, [list(map(source_name, values.to_pylist())) for values in arrays]
 
 
 def _beginning(log: Log, sample: Sample, event: Candidate, time: TimeColumn) -> int | None:

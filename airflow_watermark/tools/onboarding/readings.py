@@ -17,7 +17,7 @@ from airflow_watermark.model.time_formats import parse_time_format
 from airflow_watermark.model.times import DAY, PLACEHOLDER_BEFORE, parse_zone, scale_to_millis
 from airflow_watermark.store.fields import Column
 from airflow_watermark.tools.onboarding.candidates import Candidate, Course
-from airflow_watermark.tools.onboarding.sample import Sample
+from airflow_watermark.tools.onboarding.sample import TYPED_TIMES, Sample
 
 UNIT, FORMAT, ZONE = "event-time-unit", "event-time-format", "event-time-timezone"
 #: None of these has the day and the month in an order that could be mistaken.
@@ -71,7 +71,7 @@ class _Finder:
         """Add its reading. For a column of dates, return how to read it as part of a list."""
         if not (values := self._some(column)):
             return None
-        if column.type in (FieldType.TIMESTAMP, FieldType.INSTANT, FieldType.DATE):
+        if column.type in TYPED_TIMES:
             self._add([column], None)
             return ([column], "%Y-%m-%d") if column.type is FieldType.DATE else None
         value = values[len(values) // 2]
@@ -95,7 +95,7 @@ class _Finder:
         """A few values of the newest commit that has any."""
         for values in reversed(self._sample.columns[column]):
             if len(present := values.drop_null()):
-                typed = column.type in (FieldType.TIMESTAMP, FieldType.INSTANT, FieldType.DATE)
+                typed = column.type in TYPED_TIMES
                 return [True] if typed else sorted(present[:25].to_pylist())
         return []
 
