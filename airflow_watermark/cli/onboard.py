@@ -3,16 +3,17 @@
 import argparse
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
 from typing import Any
 
 from airflow_watermark.cli import output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
-from airflow_watermark.cli.dialog import agreed, progress
+from airflow_watermark.cli.dialog import agreed, for_each
 from airflow_watermark.cli.main import Exit, exit_code
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.store.settings import PREFIX, SETTINGS
 from airflow_watermark.tools.onboarding.proposals import Outcome, Proposal, Wishes, propose, set_up
+from airflow_watermark.tools.settings_file import settings_yaml
 
 #: Most of the time goes in waiting for storage. Each thread holds one batch of rows.
 _THREADS = 8
@@ -35,6 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask before writing")
     parser.add_argument("--dry-run", action="store_true", help="show the proposals, and write nothing")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write to a new file for apply, and not to the tables",
+    )
     add_catalog_arguments(parser)
 
 
@@ -46,6 +54,13 @@ def run(args: argparse.Namespace) -> int:
     )
     if bool(args.tables) == (args.namespace is not None):
         raise ConfigurationError("Pass --namespace, or name one or more tables, but not both.")
+    if args.output and (args.yes or args.dry_run):
+        raise ConfigurationError("--output writes only the file, so leave out --yes and --dry-run.")
+    # It would lose the tables that are set up already.
+    if args.output and args.output.exists():
+        raise ConfigurationError(f"{args.output} exists. Name a new file, and copy its tables into that one.")
+    if args.output and not args.output.parent.is_dir():
+        raise ConfigurationError(f"{args.output} cannot be written, as its directory does not exist.")
     lake = Lake(args)
     refs = list(dict.fromkeys(map(lake.ref, args.tables))) or lake.refs_in(args.namespace)
     session, by_name, faults = lake.session, {ref.table: ref for ref in refs}, list[WatermarkError]()
@@ -57,9 +72,9 @@ def run(args: argparse.Namespace) -> int:
             faults.append(error)
             return Proposal(name, Outcome.FAILED, str(error).removeprefix(f"{name}: "))
 
-    found = _for_each("Looking at tables", sorted(by_name), lambda name: call(name, propose))
+    found = for_each("Looking at tables", sorted(by_name), lambda name: call(name, propose), threads=_THREADS)
     proposed = [name for name, each in found.items() if each.outcome is Outcome.PROPOSED]
-    asking = bool(proposed) and not (args.yes or args.dry_run)
+    asking = bool(proposed) and not (args.yes or args.dry_run or args.output)
     say = output.note if args.json else output.say
     for each in sorted(found.values(), key=lambda each: list(Outcome).index(each.outcome)):
         if asking or not args.json:
@@ -67,8 +82,14 @@ def run(args: argparse.Namespace) -> int:
     if asking:
         output.note(f"{_counts(found)}. Only the proposed settings will be written.")
     declined = asking and not agreed()
-    if proposed and not (args.dry_run or declined):
-        done = _for_each("Setting up", proposed, lambda name: call(name, set_up, found[name]))
+    if proposed and args.output:
+        _save(args.output, [found[name] for name in proposed], lake)
+    elif args.output:
+        output.note(f"{args.output} was not written, as no settings are proposed.")
+    elif proposed and not (args.dry_run or declined):
+        done = for_each(
+            "Setting up", proposed, lambda name: call(name, set_up, found[name]), threads=_THREADS
+        )
         for name, each in done.items():
             if each.outcome is Outcome.FAILED:
                 output.note(f"{name} was not set up: {each.reason}")
@@ -91,16 +112,16 @@ def _checked(args: argparse.Namespace, name: str) -> str | None:
     return str(text).strip()
 
 
-def _for_each(what: str, names: Sequence[str], work: Callable[[str], Proposal]) -> dict[str, Proposal]:
-    pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="watermark-onboard")
+def _save(path: Path, proposals: Sequence[Proposal], lake: Lake) -> None:
     try:
-        with progress(what) as report:
-            futures = {name: pool.submit(work, name) for name in names}
-            for done, _ in enumerate(as_completed(futures.values()), 1):
-                report(done, len(names))
-        return {name: future.result() for name, future in futures.items()}
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(settings_yaml({each.table: each.values for each in proposals}))
+    except OSError as error:
+        raise ConfigurationError(f"{path} cannot be written ({error.strerror}).") from None
+    output.note(
+        f"Wrote the settings of {values.count_tables(proposals)} to {path}. To set them: ",
+        values.show_command("apply", str(path), *lake.flags),
+    )
 
 
 def _show(proposal: Proposal, wishes: Wishes, lake: Lake, say: Callable[..., None]) -> None:

@@ -10,14 +10,12 @@ from airflow_watermark.model.log import Log
 from airflow_watermark.model.times import DAY, PLACEHOLDER_BEFORE
 from airflow_watermark.store.settings import Settings
 
-_MOST_FILES = 100_000
 
-
-def earliest_row(log: Log, time: TimeColumn) -> int | None:
+def earliest_row(log: Log, time: TimeColumn, most_files: int = 100_000) -> int | None:
     """By the bounds of the head's files. None if one of them does not say."""
-    lows = [time.bounds_in(file).low for file in islice(log.live_files(time.fields), _MOST_FILES)]
+    lows = [time.bounds_in(file).low for file in islice(log.live_files(time.fields), most_files)]
     known = [low for low in lows if isinstance(low, int) and low >= PLACEHOLDER_BEFORE]
-    return min(known) if known and len(known) == len(lows) < _MOST_FILES else None
+    return min(known) if known and len(known) == len(lows) < most_files else None
 
 
 def start_of_stream(spans: Sequence[Span], settings: Settings) -> int:

@@ -29,7 +29,7 @@ def outcomes(run):
 
 
 def test_each_shape_gets_its_settings_or_is_left_alone(lake, cli):
-    kinds = [*mixed_tables.TUNED, "java_date"]
+    kinds = [*mixed_tables.TUNED, "java_date", "text_epoch", "decimal_epoch"]
     create(lake, *kinds)
     found = cli(*ALL, "--dry-run", "--json", "--event-time-timezone", "Asia/Tokyo").json
     assert [e for e in found if mixed_tables.verdict(e["table"].removeprefix("lake."), e) != "right"] == []
@@ -116,7 +116,7 @@ def test_only_its_name_makes_a_period_a_creation_date(lake, cli, monkeypatch, na
     assert entry["settings"].get("watermark.event-time-column") == chosen
 
 
-@pytest.mark.parametrize("kind", ["float_epoch", "batch"])
+@pytest.mark.parametrize("kind", ["session", "batch"])
 def test_the_command_that_it_prints_keeps_the_options(lake, cli, tmp_path, kind):
     create(lake, kind)
     wishes = ("--store", "ledger", "--completeness", "99.99%", "--event-time-timezone", "Asia/Tokyo")
@@ -126,6 +126,24 @@ def test_the_command_that_it_prints_keeps_the_options(lake, cli, tmp_path, kind)
     goal = None if kind == "batch" else "99.99%"
     assert [settings.get(f"watermark.{flag[2:]}") for flag in wishes[::2]] == ["ledger", goal, "Asia/Tokyo"]
     assert not lake.load(f"lake.{kind}").properties
+
+
+def test_the_file_that_it_writes_sets_the_tables_up_as_it_would_have(lake, cli, tmp_path):
+    create(lake, "plain", "float_epoch", "loaded_at")
+    file = tmp_path / "watermarks.yaml"
+    proposed = cli(*ALL, "--output", file, "--json").json
+    assert not lake.load("lake.plain").properties
+    assert cli("apply", file, "--yes").code == 0
+    for entry in proposed:
+        stored = {"watermark.store": "table", **lake.load(entry["table"]).properties}
+        assert entry["settings"].items() <= stored.items()
+    assert not lake.load("lake.loaded_at").properties
+    assert cli("publish", "--namespace", "lake").code == 0
+    assert cli("apply", file, "--check").code == 0
+
+    before = file.read_text()
+    assert "exists" in cli(*ALL, "--output", file).err
+    assert file.read_text() == before
 
 
 @pytest.mark.parametrize("wish", [(), ("--store", "table")])

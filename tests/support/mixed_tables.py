@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from itertools import count
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -77,7 +78,7 @@ shape("dt_hr", lambda r: {"dt": f"{r.event:%F}", "hr": r.event.hour}, "dt,hr", s
 shape("dates", lambda r: {"d": r.event.date()}, "d", stream={"every": 8 * 3600}, granularity="1d")
 shape("batch", lambda r: {"ts": r.event}, stream={"overwrite": True})
 shape("no_time", lambda r: {"born": r.created(1).date()})
-shape("float_epoch", lambda r: {"t": r.event.timestamp(), "i": r.ingested})
+shape("float_epoch", lambda r: {"t": r.event.timestamp(), "i": r.ingested}, "t", event_time_unit="s")
 #: The rules were worked out on those. Of the rest, only java_date and session have led to a change.
 TUNED = tuple(SHAPES)
 
@@ -115,6 +116,13 @@ shape(
     lambda r: {"t": f"{r.event:%d/%m/%Y %T}", "i": r.ingested},
     "t",
     event_time_format="%d/%m/%Y %T",
+)
+shape("text_epoch", lambda r: {"t": str(epoch(r.event)), "i": r.ingested}, "t", event_time_unit="ms")
+shape(
+    "decimal_epoch",
+    lambda r: {"t": Decimal(epoch(r.event)).scaleb(-3), "price": r.chance.uniform(16e8, 19e8)},
+    "t",
+    event_time_unit="s",
 )
 
 # Sources that have not stalled, times of loading, and daily loads.

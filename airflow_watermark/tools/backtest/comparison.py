@@ -14,6 +14,7 @@ from airflow_watermark.store.settings import (
     EVENT_TIME_COLUMN,
     PREFIX,
     SETTINGS,
+    VALID_FROM,
     as_properties,
     parse_settings,
 )
@@ -180,7 +181,9 @@ def _replayed(
     name = ", ".join(words + [f"per {settings.source_column}"] * bool(settings.source_column))
 
     edges, first, last = [partitions.starts[0], *partitions.ends], landings[0].time, landings[-1].time
-    replay = Replay(RecordedLog(recording, properties), landings, edges, found.every)
+    # Or auto would store its own, from the files of the head, and hold the first partitions.
+    log = RecordedLog(recording, {VALID_FROM: "off", **properties})
+    replay = Replay(log, landings, edges, found.every)
     with progress(f"Replaying {settings.policy}") as replaying:
         for now, _ in replay.publishes(last):
             replaying((now - first) // found.every, (last - first) // found.every + 1)

@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import islice, pairwise
+from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
+from airflow_watermark.commits.beginning import earliest_row
 from airflow_watermark.commits.columns import TimeColumn
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 from airflow_watermark.model.abilities import own_store
 from airflow_watermark.model.commits import Kind
 from airflow_watermark.model.log import Log
-from airflow_watermark.model.times import DAY, HOUR, PLACEHOLDER_BEFORE, iso, show_time
+from airflow_watermark.model.times import DAY, HOUR, iso, show_time
 from airflow_watermark.publish.configure import configure
 from airflow_watermark.store.homes import LEDGER, STORE, TABLE
 from airflow_watermark.store.settings import SETTINGS, as_properties, names_event_time_column, parse_settings
@@ -30,9 +31,10 @@ from airflow_watermark.tools.onboarding.sources import choose_source
 _FEWEST_COMMITS = 3
 #: Longer than an office's night.
 _BATCH_PAUSE = 20 * HOUR
-#: Files whose bounds are looked at to find where the data begins.
+#: With more, it is left to the first publish to find where the data begins.
 _MOST_FILES = 2000
 _WHY = {UNIT: "only in this unit are its values near the commits", FORMAT: "every sampled value fits it"}
+_DECLARE = "set mode=declared, and end its job with DeclareWatermarkOperator"
 _ONLY_NAMED = "is named like an event time, but was not read as times that follow the commits"
 
 
@@ -129,8 +131,7 @@ def _writers_watermark(state: TableState) -> str:
 
 def _from_sample(state: TableState, sample: Sample, wishes: Wishes) -> Proposal:
     if why := _why_batch(sample):
-        reason = f"{why}; set mode=declared, and end its job with DeclareWatermarkOperator"
-        return Proposal(state.name, Outcome.BATCH, reason)
+        return Proposal(state.name, Outcome.BATCH, why)
     readings = find_readings(sample, wishes.zone) if sample.commits else Readings()
     named = [each.name for each in state.log.fields() if names_event_time(each.name)]
     if len(sample.commits) < _FEWEST_COMMITS:
@@ -180,13 +181,14 @@ def _why_batch(sample: Sample) -> str:
     rewrites = sample.kinds.count(Kind.REWRITE)
     if 2 * rewrites >= len(sample.kinds) > 0:
         return (
-            f"{rewrites} of {len(sample.kinds)} recent commits overwrite rows, so they cannot show progress"
+            f"{rewrites} of {len(sample.kinds)} recent commits overwrite rows; {_DECLARE}; or if a stream "
+            "merges into it, run init with its time of change as --event-time-column"
         )
     # A load may be a burst of commits, so judge by the time that the last few pauses take up.
     times = sample.commit_times
     pauses = [(start, end) for start, end in pairwise(times) if end - start >= _BATCH_PAUSE][-3:]
     if len(pauses) >= 2 and sum(end - start for start, end in pauses) >= 0.8 * (times[-1] - pauses[0][0]):
-        return "it is loaded once a day or less, so an estimate would hold each load until the next"
+        return f"it is loaded once a day or less, so each load would wait for the next; {_DECLARE}"
     return ""
 
 
@@ -201,10 +203,7 @@ def _beginning(log: Log, sample: Sample, event: Candidate, time: TimeColumn) -> 
     is_first = retention and retention.began_empty and retention.oldest.key == sample.entries[0].key
     if is_first and first and max(first) - median_low(first) < DAY:  # Or it is a load of older rows.
         return median_low(first)
-    files = list(islice(log.live_files(time.fields), _MOST_FILES))
-    lows = [time.bounds_in(file).low for file in files]
-    known = [low for low in lows if isinstance(low, int) and low >= PLACEHOLDER_BEFORE]
-    return min(known) if known and len(known) == len(files) < _MOST_FILES else None
+    return earliest_row(log, time, _MOST_FILES)
 
 
 def _home(state: TableState, wishes: Wishes) -> Proposed:

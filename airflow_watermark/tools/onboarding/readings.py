@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
-from itertools import pairwise
 
 import pyarrow as pa
 
@@ -75,16 +74,14 @@ class _Finder:
             self._add([column], None)
             return ([column], "%Y-%m-%d") if column.type is FieldType.DATE else None
         value = values[len(values) // 2]
-        for pattern in _PATTERNS if column.type is not FieldType.OTHER and len(str(value)) >= 8 else ():
+        for pattern in _PATTERNS if column.type.has_bounds and len(str(value)) >= 8 else ():
             with suppress(ConfigurationError):
                 time = pattern.read(str(value), UTC, what="")
                 if self._is_near(time) and self._add([column], pattern.pattern):
                     return ([column], pattern.pattern) if pattern.period == DAY else None
-        unit = self._unit_of(value)
-        if unit and column.type is FieldType.INTEGER:
-            self._add([column], None, unit=unit, if_related=True)
-        elif unit and self._rises(column):
-            self._found.unreadable[column.name] = f"holds epoch counts as {column.type_name}, not as integers"
+        if unit := self._unit_of(value):
+            if not self._add([column], None, unit=unit, if_related=True):
+                self._found.unreadable[column.name] = "holds epoch counts, and text that is no time"
         elif isinstance(value, str) and _TIME_LIKE.fullmatch(value) and not self._add([column], None):
             self._found.unreadable[column.name] = (
                 f"has values such as {quote(value)}, which need watermark.{FORMAT} or watermark.{ZONE}"
@@ -109,11 +106,6 @@ class _Finder:
                 (u for u in ("s", "ms", "us", "ns") if self._is_near(scale_to_millis(count, u))), None
             )
         return None
-
-    def _rises(self, column: Field) -> bool:
-        """Unlike an amount or a phone number of the same size."""
-        highs = [max(found) for a in self._sample.columns[column] if (found := a.drop_null().to_pylist())]
-        return sum(b > a for a, b in pairwise(highs)) >= 0.8 * (len(highs) - 1)
 
     def _named(self, part: str) -> Iterator[Field]:
         for column in self._sample.columns:
@@ -182,7 +174,7 @@ class _Finder:
         return Candidate(column.name, given, self._sample.commits, times, period, zoneless), column
 
     def _is_zoneless(self, fields: Sequence[Field], pattern: str | None, unit: str | None) -> bool:
-        if fields[0].type is not FieldType.TEXT or pattern:
+        if fields[0].type is not FieldType.TEXT or pattern or unit:
             return fields[0].type is not FieldType.INSTANT and not unit and "%z" not in (pattern or "")
         some = pa.array(self._some(fields[0]))
         here, there = (
@@ -196,6 +188,8 @@ def _column(fields: Sequence[Field], pattern: str | None, unit: str | None, zone
     if pattern:
         parts = [Column(each.name, each) for each in fields]
         return formatted(name, parts, parse_time_format(pattern, what="pattern"), zone)
-    units = {FieldType.DATE: "d", FieldType.TEXT: None, FieldType.INTEGER: unit}
+    if first.type in (FieldType.TEXT, FieldType.NUMBER):
+        return TimeColumn(name, first, None, zone, count_unit=unit)
+    units = {FieldType.DATE: "d", FieldType.INTEGER: unit}
     zoned = first.type in (FieldType.INSTANT, FieldType.INTEGER)
     return TimeColumn(name, first, units.get(first.type, first.unit), UTC if zoned else zone)

@@ -19,7 +19,6 @@ _NEWEST, _OLDER, _WALKED = 24, 12, 1000
 #: For each commit. Only a file's first batch is read.
 _FILES, _ROWS = 8, 400
 _MOST_COLUMNS = 200
-_NUMBERS = ("double", "float", "decimal")
 _KAFKA = re.compile("partition|offset|topic", re.IGNORECASE)
 TYPED_TIMES = (FieldType.INSTANT, FieldType.TIMESTAMP, FieldType.DATE)
 
@@ -43,9 +42,7 @@ class Sample:
 
 
 def take_sample(log: Log) -> Sample:
-    fields = [
-        f for f in log.fields() if f.type is not FieldType.OTHER or f.type_name.lower().startswith(_NUMBERS)
-    ]
+    fields = [f for f in log.fields() if f.type is not FieldType.OTHER]
     # In a very wide table, typed times come first, and then what a writer added from Kafka.
     fields.sort(key=lambda f: (f.type not in TYPED_TIMES, not _KAFKA.search(f.name)))
     fields = fields[:_MOST_COLUMNS]
