@@ -30,7 +30,8 @@ def preview(lake: Lake, table: str) -> PublishResult:
     from airflow_watermark.publish.pipeline import publish
 
     try:
-        return lake.session.call(lake.ref(table), publish, dry_run=True)
+        # Only publishers talk to Kafka, so this goes by their last sample.
+        return lake.session.call(lake.ref(table), lambda it: publish(replace(it, brokers=None), dry_run=True))
     except WatermarkError as error:
         return failed_result(table, error, "a publish would fail")
 

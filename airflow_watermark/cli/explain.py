@@ -10,6 +10,7 @@ from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.publish import describe, result_json
 from airflow_watermark.model.holds import Cause, Range
+from airflow_watermark.model.kafka import KafkaLag
 from airflow_watermark.model.outlook import Outlook, PartitionOutlook, show_share
 from airflow_watermark.model.results import PublishResult
 from airflow_watermark.model.status import State, Status
@@ -18,7 +19,7 @@ from airflow_watermark.status.partitions import partition_state
 from airflow_watermark.store.settings import EVENT_TIME_COLUMN, SETTING_KEYS
 
 _ROWS_SHOWN = 10
-_FIGURES = ("Rows", "Expected", "Complete", "Usual")
+_FIGURES = ("Rows", "Expected", "Complete", "Usual", "Backlog")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,6 +81,8 @@ def _show(status: Status, outcome: PublishResult | None, settings: dict[str, str
                 for n, s in enumerate(outcome.sources)
             ],
         )
+    if outcome and outcome.kafka:
+        _show_kafka(outcome.kafka)
     if outcome and outcome.commits:
         _section(
             ("Commit", "Committed (UTC)", "Lowest event", "Highest event", "Rows"),
@@ -122,6 +125,37 @@ def _show_outlook(outlook: Outlook, status: Status) -> None:
                 for s in outlook.sources
             ],
         )
+
+
+def _show_kafka(lag: KafkaLag) -> None:
+    if not lag.partitions:
+        return
+    _section(
+        ("Kafka partition", "Backlog", "Drained through (UTC)", "Clears at (UTC)"),
+        [
+            (
+                f"{each.topic}-{each.partition}",
+                f"{each.backlog:,}",
+                *(_times(at)[0] if at else None for at in (each.drained_through, each.clears_at)),
+            )
+            for each in lag.partitions
+        ],
+    )
+    blind = " A consumer group cannot show offsets that the writer skipped." if lag.source.group else ""
+    output.say(f"Kafka was last sampled at {_time(lag.sampled_at)}.{blind}", style="dim")
+
+
+def _kafka_json(lag: KafkaLag) -> dict[str, Any]:
+    times = ("drained_through", "clears_at")
+    return {
+        "sampled_at": values.iso_or_none(lag.sampled_at),
+        "drained_through": values.iso_or_none(lag.drained_through),
+        "fault": lag.fault,
+        "partitions": [
+            each._asdict() | {name: values.iso_or_none(getattr(each, name)) for name in times}
+            for each in lag.partitions
+        ],
+    }
 
 
 def _section(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -180,5 +214,6 @@ def _as_json(
             }
             for each in (_forecasts(outcome.outlook, status) if outcome and outcome.outlook else ())
         ],
+        "kafka": _kafka_json(outcome.kafka) if outcome and outcome.kafka else None,
         "settings": settings,
     }

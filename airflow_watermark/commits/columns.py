@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_watermark.commits.offsets import OffsetColumns, find_offset_columns
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model import times
 from airflow_watermark.model.log import Bounds, DataFile, Field, FieldType, Log
@@ -165,10 +166,11 @@ class TimeColumn(Column):
 class Columns:
     time: TimeColumn
     source: Column | None
+    offsets: OffsetColumns | None = None
 
     @property
     def ids(self) -> dict[str, int]:
-        named = (*(self.time.parts or (self.time,)), self.source)
+        named = (*(self.time.parts or (self.time,)), self.source, *(self.offsets or ()))
         return {column.name: column.field.id for column in named if column}
 
 
@@ -183,15 +185,16 @@ def find_columns(log: Log, settings: Settings, pinned: Mapping[str, int]) -> Col
         time = formatted(name, parts, settings.event_time_format, settings.event_time_timezone)
     else:
         time = find_time_column(log, EVENT_TIME_COLUMN, name, settings, pinned)
+    offsets = find_offset_columns(log, settings, pinned)
     if not settings.source_column:
-        return Columns(time, None)
+        return Columns(time, None, offsets)
     source = find_column(log, "watermark.source-column", settings.source_column, pinned)
     if source.field.type not in (FieldType.TEXT, FieldType.INTEGER):
         raise ConfigurationError(
             f"watermark.source-column {source.name!r} has type {source.field.type_name}. "
             "Name a string or integer column, such as the shard or the Kafka partition."
         )
-    return Columns(time, source)
+    return Columns(time, source, offsets)
 
 
 def find_time_column(

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_watermark.commits.columns import Columns
+from airflow_watermark.commits.offsets import OffsetTally
 from airflow_watermark.commits.stamps import Figures, read_stamp
 from airflow_watermark.commits.tally import Cells, Tally, source_name
 from airflow_watermark.exceptions import MalformedStateError
@@ -35,6 +36,8 @@ class SummaryRequest:
     count_from: int = EARLIEST
     digests: bool = False
     sources: bool = True
+    #: One from before the table had Kafka offset columns will not do. Any new one has its offsets.
+    offsets: bool = False
 
 
 EXACT = SummaryRequest(count_before=LATEST)
@@ -66,45 +69,72 @@ class Summariser:
     def suffices(self, summary: Summary, need: SummaryRequest) -> bool:
         if need.digests and summary.digests is None:
             return False
+        if need.offsets and self.columns.offsets and summary.offset_fields != self.columns.offsets.ids:
+            return False
         return all(self._is_counted(span, need) for span in summary.spans)
 
     def read(self, entry: Entry, kind: Kind, committed_at: int, need: SummaryRequest) -> Summary:
         """``committed_at`` is the commit's time, as far as that is believed."""
         limit, source = committed_at + FUTURE_TOLERANCE, self.columns.source if need.sources else None
+        if self.columns.offsets:
+            return self.of_files(
+                partial(self.log.files, entry), limit, need, OffsetTally(self.columns.offsets)
+            )
         # A rewrite's stamp describes the caller's rows, not those that the commit added.
         if kind is not Kind.REWRITE and (stamped := self._from_stamp(entry, source, limit, need)):
             return stamped
         return self.of_files(partial(self.log.files, entry), limit, need)
 
     def of_files(
-        self, listed: Callable[[Sequence[Field]], Iterable[DataFile]], limit: int, need: SummaryRequest
+        self,
+        listed: Callable[[Sequence[Field]], Iterable[DataFile]],
+        limit: int,
+        need: SummaryRequest,
+        offsets: OffsetTally | None = None,
     ) -> Summary:
         """Event times past ``limit`` are set aside."""
         source, cells = (
             self.columns.source if need.sources else None,
             Cells(self.settings.boundaries, need.cuts),
         )
-        fields = self._fields(source)
+        fields = self._fields(source, offsets)
         tally = Tally(self.settings, cells, limit=limit, digests=need.digests)
         for file in listed(fields):
             span = self._from_bounds(file, source, limit)
-            if span and not span.rows:
+            if offsets and not offsets.add_bounds(file):
+                self._scan(tally, file, source, offsets)
+            elif span and not span.rows:
                 tally.see(span.source)
             elif span and not need.digests and self._is_counted(span, need):
                 tally.add_span(span)
             else:
                 self._scan(tally, file, source)
-        return tally.summary()
+        summary = tally.summary()
+        return (
+            replace(summary, offsets=offsets.runs(), offset_fields=offsets.columns.ids)
+            if offsets
+            else summary
+        )
 
-    def _fields(self, source: Column | None) -> list[Field]:
+    def _fields(self, source: Column | None, offsets: OffsetTally | None) -> list[Field]:
+        """Each once: the source column is often the Kafka partition."""
         zone = self.settings.event_time_timezone
         times = [replace(f, writers_zone=zone) if f.writers_zone else f for f in self.columns.time.fields]
-        return [*times, *([source.field] if source else [])]
+        others = [*([source.field] if source else []), *(offsets.columns.fields if offsets else ())]
+        return [*times, *dict.fromkeys(others)]
 
-    def _scan(self, tally: Tally, file: DataFile, source: Column | None) -> None:
-        time = self.columns.time
-        for arrays in self.log.scan(file, self._fields(source)):
-            values, sources = time.joined(arrays[: len(time.fields)]), arrays[-1] if source else None
+    def _scan(
+        self, tally: Tally, file: DataFile, source: Column | None, offsets: OffsetTally | None = None
+    ) -> None:
+        time, fields = self.columns.time, self._fields(source, offsets)
+        for arrays in self.log.scan(file, fields):
+            by_field = dict(zip(fields, arrays, strict=True))
+            values, sources = (
+                time.joined(arrays[: len(time.fields)]),
+                by_field[source.field] if source else None,
+            )
+            if offsets:
+                offsets.add_rows([by_field[field] for field in offsets.columns.fields])
             unreadable: dict[str, str] = {}
             tally.add_rows(time.to_millis(values, unreadable), sources)
             if unreadable and sources is None:

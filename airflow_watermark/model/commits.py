@@ -188,6 +188,16 @@ class Span(NamedTuple):
     exact: bool = True
 
 
+class OffsetRun(NamedTuple):
+    """The Kafka offsets ``[start, end)``, which some rows have."""
+
+    #: Empty without a topic column.
+    topic: str
+    partition: int
+    start: int
+    end: int
+
+
 @dataclass(frozen=True, slots=True)
 class Summary:
     """The event times of the rows that one commit added. It does not depend on the policy."""
@@ -203,6 +213,9 @@ class Summary:
     unreadable: tuple[tuple[str | None, str], ...] = ()
     #: Each source's digest, in Java's layout. None unless there is one for every source.
     digests: tuple[tuple[str | None, bytes], ...] | None = None
+    #: Its rows' Kafka offsets, and the ids of the columns that they were read from.
+    offsets: tuple[OffsetRun, ...] = ()
+    offset_fields: tuple[int, ...] = ()
 
 
 def findings_of(summary: Summary, snapshot_id: int, committed_at: int, *, digests: bool) -> Findings:

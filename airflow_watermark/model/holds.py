@@ -68,6 +68,8 @@ class Cause(StrEnum):
     UNDECLARED = "undeclared"
     ROLLBACK = "rollback"
     HOLE = "hole"
+    #: Kafka had records that the writer passed over.
+    SKIPPED = "skipped"
     VALID_FROM = "valid-from"
     #: The run that built it went ahead without all of its input.
     PARTIAL = "partial"

@@ -4,8 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+import msgspec
+
+from airflow_watermark._decoders import json_decoder
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.model.holds import Range
+
+#: The names of the ledger's documents: a ``KafkaLag``, and the samples and offsets that it comes from.
+LAG, PROGRESS = "kafka-lag", "kafka-progress"
 
 
 class KafkaPartition(NamedTuple):
@@ -60,6 +66,12 @@ class NotSampledError(WatermarkError):
 
     source: KafkaSource
 
+    @classmethod
+    def of(cls, source: KafkaSource) -> "NotSampledError":
+        error = cls("Kafka has not been sampled")
+        error.source = source
+        return error
+
 
 class Brokers(Protocol):
     """Kafka, for one run of a publisher."""
@@ -100,3 +112,11 @@ class KafkaLag:
     partitions: Sequence[PartitionLag] = ()
     #: A clause, if nothing can be proved at present. The figures are then from before that.
     fault: str | None = None
+
+
+def decode_lag(document: bytes | None) -> KafkaLag | None:
+    """None for one that is missing, or that this version cannot read."""
+    try:
+        return json_decoder(KafkaLag).decode(document) if document else None
+    except msgspec.DecodeError:
+        return None

@@ -19,6 +19,7 @@ class Basis(StrEnum):
     RESET = "reset"
     DECLARED = "declared"
     COUNTS = "counts"
+    KAFKA = "kafka"
 
 
 #: The bases of a partition that no stored watermark has.

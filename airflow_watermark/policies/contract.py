@@ -10,6 +10,7 @@ from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.commits.summaries import EXACT, SummaryRequest
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.model.holds import Hold, Range
+from airflow_watermark.model.kafka import KafkaLag
 from airflow_watermark.model.outlook import Outlook
 from airflow_watermark.model.releases import Basis
 from airflow_watermark.model.results import CommitRange, NextChange, SourceFigures
@@ -19,6 +20,7 @@ from airflow_watermark.store.table_state import TableState
 #: Those that any publisher can run. The others need something from their own task.
 _BUILT_IN = {
     "auto": "auto.policy:AutoPolicy",
+    "kafka": "kafka.policy:KafkaPolicy",
     "min": "window.policy:WindowPolicy",
     "percentile": "window.policy:WindowPolicy",
     "bounded": "window.policy:WindowPolicy",
@@ -53,6 +55,7 @@ class Proposal:
     sources: Sequence[SourceFigures] = ()
     commits: Sequence[CommitRange] = ()
     outlook: Outlook | None = None
+    kafka: KafkaLag | None = None
 
 
 class Proposer(ABC):
@@ -73,6 +76,10 @@ class Proposer(ABC):
 
     @abstractmethod
     def propose(self, commits: CommitReader, state: TableState, now: int) -> Proposal: ...
+
+    def propose_drained(self, commits: CommitReader, state: TableState, now: int, drained: int) -> Proposal:
+        """For a table that has all that Kafka had at ``drained``. A guard keeps any bound within that."""
+        return self.propose(commits, state, now)
 
 
 def built_in(policy: str) -> Proposer | None:

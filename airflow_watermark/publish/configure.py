@@ -13,11 +13,13 @@ from airflow_watermark.commits.summaries import SummaryRequest
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.model.log import FieldType
 from airflow_watermark.model.times import PLACEHOLDER_BEFORE, show_time
+from airflow_watermark.policies.kafka.evidence import check_topics
 from airflow_watermark.publish.changes import Draft, Plan, change_state
 from airflow_watermark.store import tags
 from airflow_watermark.store.homes import LEDGER, PAUSED, STORE, is_paused
 from airflow_watermark.store.settings import (
     EVENT_TIME_COLUMN,
+    KAFKA_KEYS,
     OPERATING_KEYS,
     PREFIX,
     SETTING_KEYS,
@@ -93,6 +95,8 @@ def configure(
         }
         if columns and changes.keys() & READING_KEYS:
             _check_values(CommitReader(changed, columns, SummaryRequest(sources=False), now))
+        if columns and changed.settings.follows_kafka and table.brokers and changes.keys() & KAFKA_KEYS:
+            check_topics(CommitReader(changed, columns, SummaryRequest(sources=False), now), table.brokers)
         kept = {key: after[key] for key in SETTING_KEYS if key in after}
         result = Configured(
             table.name,

@@ -11,16 +11,21 @@ from airflow_watermark.model.results import NextChange
 from airflow_watermark.model.status import PAUSED, State
 from airflow_watermark.model.times import FUTURE_TOLERANCE, LATEST, PLACEHOLDER_BEFORE, show_time
 from airflow_watermark.policies.contract import Proposal
+from airflow_watermark.policies.kafka.evidence import KafkaEvidence
 from airflow_watermark.publish.holds import is_policys
+from airflow_watermark.publish.kafka_guard import skipped_holds, within_drained
 from airflow_watermark.publish.lost_rows import lost_row_holds
 from airflow_watermark.store.homes import LEDGER
 from airflow_watermark.store.state import read_columns
 from airflow_watermark.store.table_state import TableState
 
 
-def guard(proposal: Proposal, commits: CommitReader, now: int, *, infers: bool) -> Proposal:
+def guard(
+    proposal: Proposal, commits: CommitReader, now: int, kafka: KafkaEvidence | None, *, infers: bool
+) -> Proposal:
     """Afterwards its bound is None, or a boundary above the watermark. Its holds are never None."""
     state = commits.state
+    proposal = within_drained(proposal, kafka, state) if kafka else proposal
     standing = [hold for hold in open_holds(state.stored_holds) if is_policys(hold)]
     holds = list(standing if proposal.holds is None else proposal.holds)
     if state.settings.paused:
@@ -30,7 +35,8 @@ def guard(proposal: Proposal, commits: CommitReader, now: int, *, infers: bool) 
         proposal = replace(proposal, bound=None, state=State.PAUSED, reason=PAUSED, next_change=later)
     elif proposal.error:
         raise proposal.error
-    proposal = replace(proposal, holds=[*holds, *lost_row_holds(commits, find_new=infers)])
+    holds += [*lost_row_holds(commits, find_new=infers), *skipped_holds(state, kafka, now)]
+    proposal = replace(proposal, holds=holds)
 
     bound = None if proposal.bound is None else state.settings.boundaries.floor(proposal.bound)
     if bound is None or bound <= (state.current or PLACEHOLDER_BEFORE - 1):

@@ -15,8 +15,8 @@ MOST_ENDED = 50
 
 
 def is_policys(hold: Hold) -> bool:
-    """Whether its policy says when it ends, rather than a person or the guard against rollbacks."""
-    return hold.inherited or hold.cause not in (Cause.BACKFILL, Cause.ROLLBACK)
+    """Whether its policy says when it ends, rather than a person or a guard against lost rows."""
+    return hold.inherited or hold.cause not in (Cause.BACKFILL, Cause.ROLLBACK, Cause.SKIPPED)
 
 
 def next_holds(

@@ -25,6 +25,7 @@ from airflow_watermark.policies.contract import Proposal, Proposer, built_in
 from airflow_watermark.policies.counts import CountsPolicy
 from airflow_watermark.policies.declared import DeclaredPolicy
 from airflow_watermark.policies.estimates import Policy
+from airflow_watermark.policies.kafka.evidence import follow_kafka
 from airflow_watermark.policies.propagated import PropagatedPolicy
 from airflow_watermark.policies.window.policy import WindowPolicy
 from airflow_watermark.publish.changes import Draft, Plan, change_state
@@ -175,11 +176,14 @@ class _Publish:
         commits = self._summarise(state, proposer.request(state), now)
         if state.published is None and not self.dry_run:
             state.home.store.check_writable()  # Now, rather than when the warm-up is over.
+        kafka = follow_kafka(commits, now) if state.settings.follows_kafka else None
         if state.settings.paused and not proposer.runs_while_paused:
             proposal = Proposal(state=State.PAUSED, reason=PAUSED, must_store=bool(state.supplied))
+        elif kafka:
+            proposal = proposer.propose_drained(commits, state, now, kafka.drained)
         else:
             proposal = proposer.propose(commits, state, now)
-        proposal = guard(proposal, commits, now, infers=proposer.infers)
+        proposal = guard(proposal, commits, now, kafka, infers=proposer.infers)
         state.check_cache_read()
         return _as_plan(proposal, commits, now)
 
@@ -268,6 +272,7 @@ def _as_plan(proposal: Proposal, commits: CommitReader, now: int) -> Plan[Publis
         sources=proposal.sources,
         commits=proposal.commits,
         outlook=proposal.outlook,
+        kafka=proposal.kafka,
     )
     return Plan(result, draft, proposal.state, commits, documents)
 

@@ -16,6 +16,7 @@ from airflow_watermark.model.results import PublishResult, failed_result
 from airflow_watermark.model.status import State, watermark_at
 from airflow_watermark.model.tables import TableRef, connection_key, namespace_of, plain_name, ref_id
 from airflow_watermark.model.times import DAY, HOUR, to_millis
+from airflow_watermark.runtime.kafka import KafkaBrokers
 from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.runtime.session import Session
 from airflow_watermark.store.homes import LEDGER, Home, identified
@@ -77,7 +78,9 @@ def publish_all(
         with session.frozen() as frozen, _Run(frozen, refs, publisher, arguments).recording() as run:
             try:
                 frozen.catalog()
-                outcomes: Iterator[Outcome] = pool.map(partial(run.publish, action), refs)
+                outcomes: Iterator[Outcome] = run.brokers.run_all(
+                    partial(pool.map, partial(run.publish, action)), refs
+                )
             except WatermarkError as error:
                 outcomes = iter([prefixed(ref.table, error) for ref in refs])
             for ref, outcome in zip(refs, outcomes, strict=True):
@@ -99,6 +102,7 @@ class _Run:
         self, session: Session, refs: Sequence[TableRef], publisher: Publisher | None, arguments: str | None
     ) -> None:
         self._session, self._publisher, self._arguments = session, publisher, arguments
+        self.brokers = KafkaBrokers()
         self._names = {ref.table for ref in refs}
         self._last: Mapping[str, Record] = {}
         self._homes: Mapping[str, StateStore] = {}
@@ -121,13 +125,14 @@ class _Run:
         for key, record in self._last.items():
             self._keys.setdefault(record.ref, set()).add(key)
         try:
-            yield self
+            with self.brokers:
+                yield self
         finally:
             self._save()
 
     def publish(self, action: Action, ref: TableRef) -> Outcome:
         try:
-            table = self._session.table(ref)
+            table = replace(self._session.table(ref), brokers=self.brokers)
             return self._if_idle(table) or with_retries(partial(action, table))
         except WatermarkError as error:
             return error

@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -19,6 +20,7 @@ from airflow_watermark.model.results import Partition
 from airflow_watermark.model.status import State, Status
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.runtime.binding import BindingStore
+from airflow_watermark.runtime.kafka import KafkaBrokers
 from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.status.diagnosis import Diagnosis, Recorded, diagnose
 from airflow_watermark.status.partitions import get_partitions
@@ -146,8 +148,10 @@ class Session:
 
         def attempt() -> T:
             self.ask_again()
-            with self.invalidating():
-                return action(self.table(ref), *args, **kwargs)
+            with self.invalidating(), KafkaBrokers() as brokers:
+                return brokers.run(
+                    partial(action, replace(self.table(ref), brokers=brokers), *args, **kwargs)
+                )
 
         result = with_retries(attempt)
         try:

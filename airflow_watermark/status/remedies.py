@@ -62,6 +62,10 @@ _WITH_GOAL: Mapping[State, str] = {
     ),
     State.IDLE: "Nothing is wrong. No rows are usual at this time, so empty partitions are released.",
 }
+_FROM_KAFKA: Mapping[State, str] = {
+    State.HELD: "Check the writer, broker or setting that the reason names. It moves on as the topic drains.",
+    State.WARMING_UP: "Check that the writer is running. The table must first reach a sample of Kafka.",
+}
 #: These ask for no action, so any other remedy that applies comes first.
 NOTHING_TO_DO = (ALL_WELL, *_WITH_GOAL.values())
 _HELD_BY_SOURCE = (
@@ -84,6 +88,7 @@ _FOR_HOLD: Mapping[str, str] = {
         "Find its rows and load them: it is released once they stop coming. If they never existed, "
         f"it is released after `watermark.patience`, which runs only while the stream does. {_RELEASE}"
     ),
+    Cause.SKIPPED: f"Rewind the writer to those offsets, or load their rows in a backfill. {_RELEASE}",
     Cause.VALID_FROM: "If its rows have been loaded since, lower that setting.",
 }
 _UNDECLARED = (
@@ -131,6 +136,8 @@ def _for_state(status: Status, has_sources: bool) -> str:
         return _LACKS_LEDGER
     if status.policy == "declared" and status.state in _DECLARED:
         return _DECLARED[status.state]
+    if status.policy == "kafka" and status.state in _FROM_KAFKA:
+        return _FROM_KAFKA[status.state]
     if status.policy == "auto" and status.state in _WITH_GOAL:
         return _WITH_GOAL[status.state]
     if status.state is State.HELD and has_sources:

@@ -116,6 +116,17 @@ def sources(value: str, what: str) -> frozenset[str]:
     return frozenset(names)
 
 
+def topics(value: str, what: str) -> tuple[str, ...]:
+    names = sorted(sources(value, what))
+    for each in names:
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", each):
+            raise ConfigurationError(
+                f"{what} {quote(each)} is not a topic's name, which has only letters, digits, dots, dashes "
+                "and underscores. List each topic in full, with commas between them."
+            )
+    return tuple(names)
+
+
 def _json_names(value: str, what: str) -> Iterator[str]:
     try:
         return map(str, decode(value.strip(), list[str | int]))

@@ -31,6 +31,7 @@ EVENT_TIME_COLUMN = "watermark.event-time-column"
 VALID_FROM = "watermark.valid-from"
 #: They operate a table, where the others describe it.
 OPERATING_KEYS = ("watermark.paused", "watermark.retired-sources")
+KAFKA_CONNECTION = "kafka_default"
 
 _TIMEZONE = "watermark.timezone"
 _DEFAULT_GOAL = 0.999
@@ -78,7 +79,11 @@ def _is_computed(settings: "Settings") -> bool:
 
 
 def _is_tuned(settings: "Settings") -> bool:
-    return _is_computed(settings) and settings.policy not in ("auto", "counts")
+    return _is_computed(settings) and settings.policy not in ("auto", "counts", "kafka")
+
+
+def _has_delay(settings: "Settings") -> bool:
+    return _is_tuned(settings) or settings.policy == "kafka"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,12 +149,12 @@ class Settings:
         values.name, "COLUMN", "when each row was ingested, for learning beyond the retained snapshots"
     )
     policy: str = _setting(
-        values.choice("auto", "min", "percentile", "bounded", "custom", "counts"),
+        values.choice("auto", "min", "percentile", "bounded", "custom", "counts", "kafka"),
         "POLICY",
-        "auto, min, percentile, bounded, custom or counts; it is auto unless a hand-tuned setting is named",
+        "auto, min, percentile, bounded, custom, counts or kafka; auto unless a hand-tuned setting is named",
         "min",
         readers=values.word,
-        shown=_is_tuned,
+        shown=_has_delay,
     )
     window_commits: int = _setting(
         values.count, "N", "how many of the newest commits decide", "5", shown=_is_tuned
@@ -165,7 +170,7 @@ class Settings:
         shown=lambda settings: _is_computed(settings) and settings.policy == "percentile",
     )
     delay: int = _setting(
-        parse_duration, "DURATION", "subtracted before flooring to a boundary", "0", shown=_is_tuned
+        parse_duration, "DURATION", "subtracted before flooring to a boundary", "0", shown=_has_delay
     )
     source_column: str | None = _setting(
         values.name, "COLUMN", "a shard, region or Kafka partition: the slowest decides", shown=_is_computed
@@ -185,6 +190,22 @@ class Settings:
         "advance by the clock after this much silence",
         "off",
         shown=_is_tuned,
+    )
+    kafka_topic: tuple[str, ...] = _setting(
+        values.topics, "TOPICS", "the topics that it is written from: nothing is released ahead of them"
+    )
+    kafka_partition_column: str | None = _setting(values.name, "COLUMN", "each row's Kafka partition")
+    kafka_offset_column: str | None = _setting(values.name, "COLUMN", "each row's Kafka offset")
+    kafka_topic_column: str | None = _setting(values.name, "COLUMN", "each row's topic, if there are several")
+    kafka_group: str | None = _setting(
+        values.name, "GROUP", "the writer's consumer group, to follow instead of those columns"
+    )
+    kafka_conn_id: str | None = _setting(
+        values.name,
+        "CONN_ID",
+        "the Airflow connection to Kafka",
+        KAFKA_CONNECTION,
+        shown=lambda settings: settings.follows_kafka,
     )
     valid_from: int | None = _setting(
         values.optional(parse_instant), "TIME", "where complete data begins", readers=True, local=True
@@ -231,6 +252,10 @@ class Settings:
         return self.policy not in (WRITER, "declared", "propagated")
 
     @property
+    def follows_kafka(self) -> bool:
+        return bool(self.kafka_topic) and self.is_computed
+
+    @property
     def is_set_up(self) -> bool:
         return bool(self.event_time_column) or not self.is_computed
 
@@ -254,6 +279,7 @@ SETTINGS: Mapping[str, Setting] = {
     if each.metadata
 }
 SETTING_KEYS = tuple(SETTINGS)
+KAFKA_KEYS = tuple(key for key in SETTINGS if key.startswith("watermark.kafka-"))
 
 _READER_SETTINGS = {
     key: replace(setting, parse=setting.readers) if callable(setting.readers) else setting
@@ -286,7 +312,31 @@ def parse_settings(properties: Mapping[str, str]) -> Settings:
         )
     if settings.policy != "counts" and (settings.completeness or settings.policy == "auto"):
         settings = _with_goal(settings, properties)
+    _check_kafka(settings)
     return _with_policy(settings, properties)
+
+
+def _check_kafka(settings: Settings) -> None:
+    """Offset columns without a topic do nothing, so they can be set before anyone knows it."""
+    if not settings.kafka_topic:
+        if settings.policy == "kafka" or settings.kafka_group:
+            needing = "kafka-group" if settings.kafka_group else "policy 'kafka'"
+            raise ConfigurationError(
+                f"watermark.{needing} needs watermark.kafka-topic. Set that to the table's topic."
+            )
+    elif settings.kafka_group:
+        return
+    elif not (settings.kafka_partition_column and settings.kafka_offset_column):
+        raise ConfigurationError(
+            f"watermark.kafka-topic is {quote(', '.join(settings.kafka_topic))}, but nothing says how far "
+            "the table has got in it. Set watermark.kafka-partition-column and "
+            "watermark.kafka-offset-column, or else watermark.kafka-group."
+        )
+    elif len(settings.kafka_topic) > 1 and not settings.kafka_topic_column:
+        raise ConfigurationError(
+            f"watermark.kafka-topic has {len(settings.kafka_topic)} topics, whose offsets cannot be told "
+            "apart. Set watermark.kafka-topic-column, or else watermark.kafka-group."
+        )
 
 
 def _with_policy(settings: Settings, properties: Mapping[str, str]) -> Settings:

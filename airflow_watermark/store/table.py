@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from airflow_watermark._clock import now_millis
+from airflow_watermark.model.kafka import Brokers
 from airflow_watermark.model.log import Catalog, Log
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.store.contract import Ledger
@@ -30,6 +31,8 @@ class Table:
     homes: HomeList | None = None
     #: Epoch ms. A simulation has its own.
     clock: Callable[[], int] = now_millis
+    #: None where Kafka is not to be asked.
+    brokers: Brokers | None = None
 
     @property
     def name(self) -> str:

@@ -43,6 +43,9 @@ _SAME_USUAL = 1.1
 
 
 class AutoPolicy(Proposer):
+    def propose_drained(self, commits: CommitReader, state: TableState, now: int, drained: int) -> Proposal:
+        return self.propose(commits, state, now, drained)
+
     def propose(
         self, commits: CommitReader, state: TableState, now: int, drained: int | None = None
     ) -> Proposal:

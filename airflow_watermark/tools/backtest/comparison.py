@@ -12,6 +12,7 @@ from airflow_watermark.policies.contract import built_in
 from airflow_watermark.store.homes import PAUSED, STORE
 from airflow_watermark.store.settings import (
     EVENT_TIME_COLUMN,
+    KAFKA_KEYS,
     PREFIX,
     SETTINGS,
     VALID_FROM,
@@ -36,7 +37,7 @@ _SOURCE_LISTS = (PREFIX + "expected-sources", PREFIX + "retired-sources")
 #: A table has a goal or these, never both.
 _HAND_TUNED = ("policy", "percentile", "window-commits", "window-duration", "delay", "idle-timeout")
 #: They say where a watermark is kept or that it is not computed, and not when a partition is complete.
-_NOT_REPLAYED = (STORE, PAUSED, PREFIX + "tag-retention", PREFIX + "mode", PREFIX + "read-from")
+_NOT_REPLAYED = (STORE, PAUSED, PREFIX + "tag-retention", PREFIX + "mode", PREFIX + "read-from", *KAFKA_KEYS)
 
 
 class Verdict(StrEnum):
@@ -112,7 +113,9 @@ def backtest(
         state = _overridden(stored, given)
         # Its own sources stay, so that the comparison shows what another column would change.
         own = _overridden(stored, {key: value for key, value in given.items() if key != _SOURCE_COLUMN})
-        policy = built_in(own.settings.policy) if EVENT_TIME_COLUMN in stored.properties else None
+        # Kafka's past offsets are not known.
+        can_replay = EVENT_TIME_COLUMN in stored.properties and own.settings.policy != "kafka"
+        policy = built_in(own.settings.policy) if can_replay else None
         digests = bool(policy and (request := policy.request(own)) and request.digests)
         reads_alike = own.settings.source_column == state.settings.source_column
         recording = record(state, digests and reads_alike)
