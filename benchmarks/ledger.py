@@ -28,7 +28,7 @@ from airflow_watermark.status.history import HistoryReader
 from airflow_watermark.store.contract import PartitionRecord, Update
 from airflow_watermark.store.ledger.location import open_ledger
 from airflow_watermark.store.ledger.sql import SqlLedger
-from airflow_watermark.tools.backtest.scores import Goal
+from airflow_watermark.tools.backtest.scores import BacktestGoal
 from benchmarks import tables
 from benchmarks.targets import Target, judge
 from tests.support import engine
@@ -126,7 +126,9 @@ def reading(folder: Path) -> tuple[list[Target], SqlLedger, str]:
     publish()
     unchanged = measure(publish)
     late = measure(lambda: engine.find_late(catalog, name, ledger=ledger))
-    backtest = measure(lambda: engine.backtest(catalog, name, Goal(0.001), every=_EVERY, ledger=ledger))
+    backtest = measure(
+        lambda: engine.backtest(catalog, name, BacktestGoal(0.001), every=_EVERY, ledger=ledger)
+    )
     table = engine.table_of(catalog, name, ledger)
     page = measure(HistoryReader(table.ref, lambda: table).read)
 

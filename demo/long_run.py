@@ -17,7 +17,7 @@ from airflow_watermark.model.commits import Span
 from airflow_watermark.model.times import DAY, MINUTE, to_millis
 from airflow_watermark.simulation import simulate
 from airflow_watermark.store.setting_values import goal
-from airflow_watermark.tools.backtest.scores import Goal, Partitions
+from airflow_watermark.tools.backtest.scores import BacktestGoal, LandedPartitions
 from demo.flights import NEW_YORK, load_flights
 
 #: That of the example publisher.
@@ -54,10 +54,10 @@ def measure(days: int) -> LongRun:
         (arrival - arrival % _EVERY + _EVERY, [Span(None, event, event, 1)])
         for event, arrival in zip(events, arrivals, strict=True)
     )
-    hours = Partitions(commits, Boundaries(), to_millis(START) + LEARNING_DAYS * DAY)
+    hours = LandedPartitions(commits, Boundaries(), to_millis(START) + LEARNING_DAYS * DAY)
     period = slice((days - LEARNING_DAYS) * 24)
     ours = hours.score({start: time for start, time in zip(starts, times, strict=True) if time}, period)
-    best = hours.best_fixed_delay(Goal(round(1 - goal(GOAL, what="GOAL"), 10)), period)
+    best = hours.best_fixed_delay(BacktestGoal(round(1 - goal(GOAL, what="GOAL"), 10)), period)
     fixed = hours.score(hours.after_delay(best), period)
     waits = ours.mean_wait / MINUTE, ours.p95_wait / MINUTE
     return LongRun(ours.partitions // 24, ours.rows, ours.late_rows, *waits, fixed.late_rows, best // MINUTE)

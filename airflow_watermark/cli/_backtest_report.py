@@ -8,7 +8,7 @@ from airflow_watermark.cli.values import iso_or_none
 from airflow_watermark.model.times import SECOND, show_time
 from airflow_watermark.tools.backtest.comparison import Comparison, Trial
 from airflow_watermark.tools.backtest.notes import conclusion, notes, show_share, show_wait
-from airflow_watermark.tools.backtest.scores import Score
+from airflow_watermark.tools.backtest.scores import ReleaseScore
 
 
 def show(name: str, found: Comparison) -> None:
@@ -81,7 +81,7 @@ def _trial(trial: Trial) -> dict[str, Any]:
     return {"name": trial.name, **what, **{key: part and _score(part) for key, part in parts.items()}}
 
 
-def _score(score: Score) -> dict[str, Any]:
+def _score(score: ReleaseScore) -> dict[str, Any]:
     return {
         "partitions": score.partitions,
         "rows": score.rows,

@@ -11,9 +11,9 @@ from airflow_watermark.cli.main import Exit
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.times import DAY, SECOND, parse_duration
 from airflow_watermark.store.settings import PREFIX, as_properties
-from airflow_watermark.tools.backtest.comparison import Verdict, backtest
+from airflow_watermark.tools.backtest.comparison import BacktestVerdict, backtest
 from airflow_watermark.tools.backtest.notes import NO_HISTORY
-from airflow_watermark.tools.backtest.scores import Goal
+from airflow_watermark.tools.backtest.scores import BacktestGoal
 
 #: Those that say how to read the table, for one that lacks them or to ask "what if".
 _OVERRIDES = {
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     ref = lake.ref(args.table)
     name = ref.table
     worst = 1.0 if args.worst_partition is None else _late_share(args.worst_partition, "--worst-partition")
-    goal = Goal(_late_share(args.completeness, "--completeness"), worst)
+    goal = BacktestGoal(_late_share(args.completeness, "--completeness"), worst)
     interval = parse_duration(args.publish_every, what="--publish-every")
     if not 10 * SECOND <= interval <= DAY:
         raise ConfigurationError(f"--publish-every {args.publish_every!r} is out of range. Use 10s to 1d.")
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     )
     if found is None:
         if args.json:
-            verdict = {"verdict": Verdict.TOO_SHORT.value, "conclusion": NO_HISTORY}
+            verdict = {"verdict": BacktestVerdict.TOO_SHORT.value, "conclusion": NO_HISTORY}
             output.print_json({"table": name, **verdict, "set": {}, "unset": [], "notes": []})
         else:
             output.say(f"{name}: {NO_HISTORY}")
@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
             output.say()
             output.print_table(("Property", "Value"), [*properties.items(), *((key, None) for key in unset)])
             output.say("To set them: ", values.show_command("init", name, *words, *lake.flags))
-    return Exit.OK if found.verdict is Verdict.CONFIRMED else Exit.NO
+    return Exit.OK if found.verdict is BacktestVerdict.CONFIRMED else Exit.NO
 
 
 def _late_share(text: str, option: str) -> float:

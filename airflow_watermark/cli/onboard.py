@@ -12,7 +12,13 @@ from airflow_watermark.cli.dialog import agreed, for_each
 from airflow_watermark.cli.main import Exit, exit_code
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.store.settings import PREFIX, SETTINGS
-from airflow_watermark.tools.onboarding.proposals import Outcome, Proposal, Wishes, propose, set_up
+from airflow_watermark.tools.onboarding.proposals import (
+    OnboardOptions,
+    Outcome,
+    TableProposal,
+    propose,
+    set_up,
+)
 from airflow_watermark.tools.settings_file import settings_yaml
 
 #: Most of the time goes in waiting for storage. Each thread holds one batch of rows.
@@ -47,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    wishes = Wishes(
+    options = OnboardOptions(
         completeness=_checked(args, "completeness") or "",
         store=(_checked(args, "store") or "").lower() or None,
         zone=_checked(args, "event-time-timezone"),
@@ -65,12 +71,12 @@ def run(args: argparse.Namespace) -> int:
     refs = list(dict.fromkeys(map(lake.ref, args.tables))) or lake.refs_in(args.namespace)
     session, by_name, faults = lake.session, {ref.table: ref for ref in refs}, list[WatermarkError]()
 
-    def call(name: str, action: Callable[..., Proposal], *more: object) -> Proposal:
+    def call(name: str, action: Callable[..., TableProposal], *more: object) -> TableProposal:
         try:
-            return session.call(by_name[name], action, *more, wishes)
+            return session.call(by_name[name], action, *more, options)
         except WatermarkError as error:
             faults.append(error)
-            return Proposal(name, Outcome.FAILED, str(error).removeprefix(f"{name}: "))
+            return TableProposal(name, Outcome.FAILED, str(error).removeprefix(f"{name}: "))
 
     found = for_each("Looking at tables", sorted(by_name), lambda name: call(name, propose), threads=_THREADS)
     proposed = [name for name, each in found.items() if each.outcome is Outcome.PROPOSED]
@@ -78,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
     say = output.note if args.json else output.say
     for each in sorted(found.values(), key=lambda each: list(Outcome).index(each.outcome)):
         if asking or not args.json:
-            _show(each, wishes, lake, say)
+            _show(each, options, lake, say)
     if asking:
         output.note(f"{_counts(found)}. Only the proposed settings will be written.")
     declined = asking and not agreed()
@@ -112,7 +118,7 @@ def _checked(args: argparse.Namespace, name: str) -> str | None:
     return str(text).strip()
 
 
-def _save(path: Path, proposals: Sequence[Proposal], lake: Lake) -> None:
+def _save(path: Path, proposals: Sequence[TableProposal], lake: Lake) -> None:
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(settings_yaml({each.table: each.values for each in proposals}))
@@ -124,7 +130,7 @@ def _save(path: Path, proposals: Sequence[Proposal], lake: Lake) -> None:
     )
 
 
-def _show(proposal: Proposal, wishes: Wishes, lake: Lake, say: Callable[..., None]) -> None:
+def _show(proposal: TableProposal, options: OnboardOptions, lake: Lake, say: Callable[..., None]) -> None:
     why = "" if proposal.settings else f": {proposal.reason}"
     say(output.text(proposal.table, "bold"), f" ({proposal.outcome}){why}")
     for key, (value, reason) in proposal.settings.items():
@@ -134,22 +140,22 @@ def _show(proposal: Proposal, wishes: Wishes, lake: Lake, say: Callable[..., Non
     is_batch = proposal.outcome is Outcome.BATCH
     if is_batch or proposal.candidates:
         flags = {"--mode": "declared"} if is_batch else {"--event-time-column": "COLUMN"}
-        wished = {
-            "--completeness": None if is_batch else wishes.completeness,
-            "--store": wishes.store,
-            "--event-time-timezone": wishes.zone,
+        given = {
+            "--completeness": None if is_batch else options.completeness,
+            "--store": options.store,
+            "--event-time-timezone": options.zone,
         }
-        words = [word for flag, value in (flags | wished).items() if value for word in (flag, value)]
+        words = [word for flag, value in (flags | given).items() if value for word in (flag, value)]
         say("  ", values.show_command("init", proposal.table, *words, *lake.flags))
 
 
-def _counts(found: dict[str, Proposal]) -> str:
+def _counts(found: dict[str, TableProposal]) -> str:
     counts = Counter(each.outcome for each in found.values())
     parts = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome])
     return f"{len(found)} table{'s' * (len(found) != 1)}" + (f": {parts}" if parts else "")
 
 
-def _as_json(proposal: Proposal) -> dict[str, Any]:
+def _as_json(proposal: TableProposal) -> dict[str, Any]:
     return {
         "table": proposal.table,
         "outcome": proposal.outcome.value,

@@ -49,7 +49,7 @@ class Publisher:
 def publish_one(session: Session, ref: TableRef, action: Action, publisher: Publisher) -> PublishResult:
     """On the caller's thread, and always with a full look."""
     session.ask_again()
-    with _Run(session, [ref], publisher, None).recording() as run:
+    with _PublishRun(session, [ref], publisher, None).recording() as run:
         try:
             result = session.call(ref, action)
         except WatermarkError as error:
@@ -75,7 +75,7 @@ def publish_all(
     """
     pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="watermark-publish")
     try:
-        with session.frozen() as frozen, _Run(frozen, refs, publisher, arguments).recording() as run:
+        with session.frozen() as frozen, _PublishRun(frozen, refs, publisher, arguments).recording() as run:
             try:
                 frozen.catalog()
                 outcomes: Iterator[Outcome] = run.brokers.run_all(
@@ -95,7 +95,7 @@ def publish_all(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-class _Run:
+class _PublishRun:
     """The ledger is asked once for all the tables' records, and written to once for each batch."""
 
     def __init__(
@@ -114,7 +114,7 @@ class _Run:
         self._idle: set[TableRef] = set()
 
     @contextmanager
-    def recording(self) -> Iterator["_Run"]:
+    def recording(self) -> Iterator["_PublishRun"]:
         from airflow_watermark.store.ledger.records import load_records
 
         with suppress(WatermarkError):  # Each publish will say what is wrong with the ledger.

@@ -24,7 +24,7 @@ _ACCURACY = 100_000
 
 
 @dataclass(frozen=True)
-class _Field:
+class _SparkField:
     #: As the setting gives it.
     name: str
     #: The table's type, to which Spark casts the rows as it writes them.
@@ -34,8 +34,8 @@ class _Field:
 
 @dataclass(frozen=True)
 class Stamper:
-    time: _Field
-    source: _Field | None
+    time: _SparkField
+    source: _SparkField | None
     #: None for text.
     unit: str | None
     zone: tzinfo
@@ -161,7 +161,7 @@ def _leaves(struct: types.StructType, above: tuple[str, ...] = ()) -> _Leaves:
     return found
 
 
-def _field(name: str, stored: _Leaves, given: _Leaves) -> _Field:
+def _field(name: str, stored: _Leaves, given: _Leaves) -> _SparkField:
     key = name.lower()
     for leaves, where in ((stored, "the table"), (given, "the DataFrame")):
         if key not in leaves:
@@ -172,4 +172,4 @@ def _field(name: str, stored: _Leaves, given: _Leaves) -> _Field:
                 f"nothing was written. {fix}"
             )
     quoted = ".".join(f"`{part.replace('`', '``')}`" for part in given[key][0])
-    return _Field(name, stored[key][1], functions.col(quoted).cast(stored[key][1]))
+    return _SparkField(name, stored[key][1], functions.col(quoted).cast(stored[key][1]))

@@ -16,7 +16,7 @@ from airflow_watermark.store.settings import as_properties
 from airflow_watermark.store.table import Table
 from airflow_watermark.tools.backtest.comparison import backtest
 from airflow_watermark.tools.backtest.notes import conclusion, notes
-from airflow_watermark.tools.backtest.scores import Goal, Partitions
+from airflow_watermark.tools.backtest.scores import BacktestGoal, LandedPartitions
 
 START = parse_instant("2026-03-02T00:00Z")
 FIELDS = [Field(1, ("ts",), FieldType.INSTANT, "timestamp", "ms"), Field(2, ("s",), FieldType.TEXT, "string")]
@@ -48,7 +48,7 @@ def stalls(source, minute):
 
 
 def compare(table, late=0.001, **settings):
-    return backtest(table, Goal(late), every=10 * MINUTE, settings=settings)
+    return backtest(table, BacktestGoal(late), every=10 * MINUTE, settings=settings)
 
 
 def test_a_source_column_lets_auto_beat_the_tables_own_settings_and_any_fixed_delay():
@@ -117,7 +117,9 @@ def partitions_of(commits):
     def spans(rows):
         return [Span(None, *[START + minute * MINUTE] * 2, 1) for _, minute in rows]
 
-    return Partitions([(START + at * MINUTE, spans(rows)) for at, rows in commits], Boundaries(), EARLIEST)
+    return LandedPartitions(
+        [(START + at * MINUTE, spans(rows)) for at, rows in commits], Boundaries(), EARLIEST
+    )
 
 
 def test_scores_count_rows_after_the_release_and_waits_from_the_end():
@@ -128,7 +130,9 @@ def test_scores_count_rows_after_the_release_and_waits_from_the_end():
     assert (score.rows, score.late_rows, score.worst, score.worst_start) == (5, 2, 0.5, START)
     # The second and the last were never released, and wait until the history ends.
     assert (score.unreleased, score.mean_wait, score.p95_wait) == (2, 45 * MINUTE, 140 * MINUTE)
-    assert [partitions.best_fixed_delay(goal) // MINUTE for goal in (Goal(0.4), Goal(0.4, 0.4))] == [5, 10]
+    assert [
+        partitions.best_fixed_delay(goal) // MINUTE for goal in (BacktestGoal(0.4), BacktestGoal(0.4, 0.4))
+    ] == [5, 10]
 
 
 def test_partitions_whose_late_rows_may_still_come_are_not_scored():

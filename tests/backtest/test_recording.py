@@ -7,7 +7,7 @@ from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
 from airflow_watermark.model.commits import Kind
 from airflow_watermark.model.times import HOUR, MINUTE, iso, to_millis
 from airflow_watermark.tools.backtest.notes import notes
-from airflow_watermark.tools.backtest.scores import Goal
+from airflow_watermark.tools.backtest.scores import BacktestGoal
 from airflow_watermark.writers.pyiceberg import append
 from tests.support.engine import backtest, find_late
 from tests.support.iceberg import ORDERS, compact, publish
@@ -21,7 +21,7 @@ def time(minute):
 
 
 def read(lake, **options):
-    return backtest(lake.catalog, ORDERS, Goal(0.001), every=10 * MINUTE, **options)
+    return backtest(lake.catalog, ORDERS, BacktestGoal(0.001), every=10 * MINUTE, **options)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from airflow_watermark.policies.auto.learner import Learner
 from airflow_watermark.publish import holds
 from airflow_watermark.store.table_state import load_table_state
 from airflow_watermark.tools.backtest.comparison import backtest
-from airflow_watermark.tools.backtest.scores import Goal
+from airflow_watermark.tools.backtest.scores import BacktestGoal
 from tests.support.lake import at, clock
 
 FEBRUARY, OLD = ("2026-02-01", "2026-03-01"), "2026-02-10T08:20"
@@ -80,7 +80,7 @@ def test_its_rows_reach_neither_the_books_nor_a_backtest(table):
         table.end(*FEBRUARY)
         table.publish()
     assert [(record.rows, record.late_rows) for record in table.partitions() if record.rows] == [(1, 0)] * 2
-    landings = backtest(table.table, Goal(0.001), every=60_000).recording.landings
+    landings = backtest(table.table, BacktestGoal(0.001), every=60_000).recording.landings
     assert [sum(span.rows for span in landing.summary.spans) for landing in landings] == [1, 1]
 
 

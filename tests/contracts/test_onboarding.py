@@ -2,13 +2,13 @@ from airflow_watermark.formats.delta.adapter import DeltaCatalog
 from airflow_watermark.model.tables import DeltaLakeTable
 from airflow_watermark.store.ledger.location import open_ledger
 from airflow_watermark.store.table import Table
-from airflow_watermark.tools.onboarding.proposals import Outcome, Wishes, propose, set_up
+from airflow_watermark.tools.onboarding.proposals import OnboardOptions, Outcome, propose, set_up
 
 
 def test_a_table_of_any_format_is_set_up_once(any_table, tmp_path):
     for hour in (10, 11, 12):
         any_table.append(f"{hour}:05", f"{hour}:20", committed=f"{hour}:21")
-    ledger, wishes = open_ledger(tmp_path / "ledger.db"), Wishes(completeness="99%")
+    ledger, wishes = open_ledger(tmp_path / "ledger.db"), OnboardOptions(completeness="99%")
     table = Table(any_table.ref, any_table.catalog, lambda: ledger)
     proposal = propose(table, wishes)
     assert not (tmp_path / "ledger.db").exists()
@@ -25,4 +25,4 @@ def test_vacuumed_commits_are_left_out_of_the_sample(delta, tmp_path):
             delta.compact_and_vacuum(committed="09:30")
     ledger = open_ledger(tmp_path / "ledger.db")
     table = Table(DeltaLakeTable(delta.path), DeltaCatalog(), lambda: ledger)
-    assert propose(table, Wishes(completeness="99%")).values["event-time-column"] == "ts"
+    assert propose(table, OnboardOptions(completeness="99%")).values["event-time-column"] == "ts"

@@ -28,7 +28,7 @@ from airflow_watermark.sensors.delta import DeltaWatermarkSensor
 from airflow_watermark.sensors.multi import MultiTableWatermarkSensor
 from airflow_watermark.tables import DeltaLakeTable
 from airflow_watermark.tools.backtest.comparison import backtest
-from airflow_watermark.tools.backtest.scores import Goal
+from airflow_watermark.tools.backtest.scores import BacktestGoal
 from tests.support.delta import Delta
 from tests.support.lake import at, clock
 from tests.support.tasks import context, fire, logged, revived, until
@@ -156,7 +156,9 @@ def test_vacuumed_files_are_a_gap_and_not_a_fault(delta, caplog):
         (at("09:00"), 1),
     ]
     assert "vacuumed" in report.gap
-    found = open_session(ref := DeltaLakeTable(delta.path)).call(ref, backtest, Goal(0.001), every=60_000)
+    found = open_session(ref := DeltaLakeTable(delta.path)).call(
+        ref, backtest, BacktestGoal(0.001), every=60_000
+    )
     assert [entry.id for entry in found.recording.entries] == [delta.version]
     assert "vacuumed" in caplog.text
 

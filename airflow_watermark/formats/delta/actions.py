@@ -8,16 +8,16 @@ import msgspec
 from airflow_watermark._decoders import json_decoder
 
 
-class _Action(msgspec.Struct, rename="camel", frozen=True):
+class _DeltaAction(msgspec.Struct, rename="camel", frozen=True):
     pass
 
 
-class ProtocolAction(_Action, frozen=True):
+class ProtocolAction(_DeltaAction, frozen=True):
     min_reader_version: int
     reader_features: list[str] | None = None
 
 
-class MetadataAction(_Action, frozen=True):
+class MetadataAction(_DeltaAction, frozen=True):
     id: str
     #: Delta Live Tables make a table first, and give it a schema later.
     schema_string: str | None = None
@@ -25,14 +25,14 @@ class MetadataAction(_Action, frozen=True):
     configuration: dict[str, str | None] | None = None
 
 
-class FileStatistics(_Action, frozen=True):
+class FileStatistics(_DeltaAction, frozen=True):
     num_records: int | None = None
     min_values: dict[str, Any] | None = None
     max_values: dict[str, Any] | None = None
     null_count: dict[str, Any] | None = None
 
 
-class FileAction(_Action, frozen=True):
+class FileAction(_DeltaAction, frozen=True):
     """An ``add``, a ``remove`` or a ``sidecar``."""
 
     path: str
@@ -52,7 +52,7 @@ class FileAction(_Action, frozen=True):
             return self.stats_parsed or FileStatistics()
 
 
-class LogLine(_Action, frozen=True):
+class LogLine(_DeltaAction, frozen=True):
     add: FileAction | None = None
     remove: FileAction | None = None
     sidecar: FileAction | None = None

@@ -15,7 +15,7 @@ from airflow_watermark.model.times import (
 from airflow_watermark.policies.auto.arrays import NEVER
 from airflow_watermark.policies.auto.learner import WARM_UP, Learner, StreamState
 from airflow_watermark.policies.auto.partitions import LONGEST_WAIT
-from airflow_watermark.policies.window.reasons import source_name
+from airflow_watermark.policies.window.reasons import show_source
 from airflow_watermark.store.settings import Settings
 
 NO_ROWS = "warming up, as no commit has added rows with a usable event time"
@@ -29,7 +29,7 @@ def explain(
     if unseen := learner.unseen_sources(settings):
         others = f", nor have {len(unseen) - 1} more" if len(unseen) > 1 else ""
         fix = "" if unseen[0] in settings.expected_sources else f" since it began to learn afresh{_RETIRE}"
-        return f"{source_name(unseen[0])} has not been seen{others}{fix}"
+        return f"{show_source(unseen[0])} has not been seen{others}{fix}"
     clauses = []
     if given_up:
         patience = show_duration(settings.patience)
@@ -115,7 +115,7 @@ def _completeness(partition: PartitionOutlook, now: int, exact: bool, settings: 
 def _behind(learner: Learner, stream: StreamState, outlook: Outlook, settings: Settings) -> str:
     sources, index = learner.sources, stream.clock.behind[0]
     name, highest, heard = sources.names[index], int(sources.frontier[index]), int(sources.heard[index])
-    who = "the table" if name is None else source_name(name)
+    who = "the table" if name is None else show_source(name)
     since = _clock(highest, outlook.as_of, settings)
     if heard == learner.committed_at and stream.at - heard < learner.step:
         clause = f"{who} is behind, and has only reached {since}"

@@ -1,6 +1,6 @@
 """The rule that decides a watermark from each source's window."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from airflow_watermark.exceptions import ConfigurationError
@@ -10,7 +10,12 @@ from airflow_watermark.model.status import State
 from airflow_watermark.model.times import HOUR, MINUTE, PLACEHOLDER_BEFORE, is_ahead
 from airflow_watermark.policies.estimates import Policy, built_in_policy
 from airflow_watermark.policies.window import reasons
-from airflow_watermark.policies.window.progress import Progress, measure, survey_sources, survey_table
+from airflow_watermark.policies.window.progress import (
+    WindowProgress,
+    measure_progress,
+    scan_sources,
+    scan_table,
+)
 from airflow_watermark.store.settings import Settings
 from airflow_watermark.store.state import SourceMemory, SourceProgress
 
@@ -18,9 +23,6 @@ from airflow_watermark.store.state import SourceMemory, SourceProgress
 _REMEMBER_AFTER_COMMITS = 200
 #: Lateness that still counts as keeping up. It only chooses between two words for the state.
 _KEEPING_UP = 15 * MINUTE
-
-#: A shorter silence is not mentioned in a reason.
-_NOTABLE_SILENCE = 10 * MINUTE
 
 _NO_MEMORY = SourceMemory()
 
@@ -30,17 +32,12 @@ class Decision:
     #: The boundary to publish; None unless it is above the stored watermark.
     advance_to: int | None
     state: State
-    #: Called on demand, as a backtest makes millions of decisions and reads no reason.
-    explain: Callable[[], str]
+    reason: str
     #: Of the table, or of each source; the slowest first.
-    progress: Sequence[Progress] = ()
+    progress: Sequence[WindowProgress] = ()
     #: Whether the per-source state must be stored even if the watermark does not advance.
     must_remember: bool = False
     error: ConfigurationError | None = None
-
-    @property
-    def reason(self) -> str:
-        return self.explain()
 
     def sources(self) -> dict[str, SourceProgress]:
         """The per-source state to store, as of the newest commit."""
@@ -66,24 +63,22 @@ def decide(
     """
     rule = policy or built_in_policy(settings)
     if settings.source_column:
-        survey = survey_sources(history, settings, memory)
+        scan = scan_sources(history, settings, memory)
     else:
-        survey = survey_table(history, settings)
-    progress = measure(survey, history, settings, rule, memory, current, now)
+        scan = scan_table(history, settings)
+    progress = measure_progress(scan, history, settings, rule, memory, current, now)
     progress.sort(key=lambda p: (p.allowed is not None, p.allowed or 0))
-    new_source = any(name is not None and name not in memory.sources for name in survey.windows)
+    new_source = any(name is not None and name not in memory.sources for name in scan.windows)
     # Expiry can erase the proof that voided the stored progress, which would then be believed again.
     voided = bool(memory.sources) and memory.through is None
     ahead = any(is_ahead(known.last_seen, now) for known in memory.sources.values())
-    ahead |= any(
-        commit.committed_at != commit.position.committed_at for commit in survey.read[: survey.fresh]
-    )
-    remember = new_source or voided or ahead or survey.fresh >= _REMEMBER_AFTER_COMMITS
+    ahead |= any(commit.committed_at != commit.position.committed_at for commit in scan.read[: scan.fresh])
+    remember = new_source or voided or ahead or scan.fresh >= _REMEMBER_AFTER_COMMITS
 
     if error := _unreadable(progress):
-        return Decision(None, State.ERROR, lambda: str(error), progress, remember, error)
-    if survey.only_future(settings):
-        return Decision(None, State.HELD, lambda: reasons.future(survey.read), progress, remember)
+        return Decision(None, State.ERROR, str(error), progress, remember, error)
+    if scan.only_future(settings):
+        return Decision(None, State.HELD, reasons.future(scan.read), progress, remember)
 
     slowest = progress[0] if progress else None
     advance_to, state, idle = None, State.WARMING_UP, []
@@ -98,14 +93,9 @@ def decide(
         elif _stuck(slowest, now - settings.period) and now >= settings.boundaries.after(current):
             state = State.HELD
     elif settings.window_commits > 1 and (start := history.start()) and start.truncated and start.is_head:
-        return Decision(None, State.HELD, lambda: reasons.one_snapshot(settings), progress, remember)
-    return Decision(
-        advance_to,
-        state,
-        lambda: reasons.explain(slowest, idle, survey.read, settings, rule, now),
-        progress,
-        remember,
-    )
+        return Decision(None, State.HELD, reasons.one_snapshot(settings), progress, remember)
+    reason = reasons.explain(slowest, idle, scan.read, settings, rule, now)
+    return Decision(advance_to, state, reason, progress, remember)
 
 
 def next_change(
@@ -120,7 +110,7 @@ def next_change(
     if any(one.estimate is not None and one.estimate > now for one in decision.progress):
         return None
     state, watermark = decision.state, decision.advance_to or current
-    until = max(last + _NOTABLE_SILENCE, now + min((now - last) // 4, HOUR))
+    until = max(last + reasons.NOTABLE_SILENCE, now + min((now - last) // 4, HOUR))
     if watermark is not None and state is State.ADVANCING:
         due = settings.boundaries.after(watermark)
         if now < due:
@@ -130,7 +120,7 @@ def next_change(
     return NextChange(until, state)
 
 
-def _unreadable(progress: Sequence[Progress]) -> ConfigurationError | None:
+def _unreadable(progress: Sequence[WindowProgress]) -> ConfigurationError | None:
     """A commit cannot be mended, so a value that is no time is an error only while it is in a window."""
     for one in progress:
         if one.window.unreadable and (one.allowed is None or one.window.source is None):
@@ -139,7 +129,7 @@ def _unreadable(progress: Sequence[Progress]) -> ConfigurationError | None:
     return None
 
 
-def _stuck(slowest: Progress, now: int) -> bool:
+def _stuck(slowest: WindowProgress, now: int) -> bool:
     """Whether it is further behind than the length of its window explains."""
     if slowest.estimate is None or slowest.allowed != slowest.by_evidence:
         return False

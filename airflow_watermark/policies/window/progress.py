@@ -34,18 +34,18 @@ class Window:
             return 0
         return (self.last_seen - self.first_seen) // (self.seen - 1)
 
-    def wants(self, committed_at: int, settings: Settings) -> bool:
+    def reaches_back_to(self, committed_at: int, settings: Settings) -> bool:
         """Whether the window reaches back to a commit made then."""
         if len(self.counted) < settings.window_commits:
             return True
         span = settings.window_duration
         return span > 0 and committed_at >= self.counted[0].committed_at - span
 
-    def pass_over(self, commit: Commit) -> None:
+    def note_commit(self, commit: Commit) -> None:
         self.first_seen, self.seen = commit.committed_at, self.seen + 1
 
     def add(self, commit: Commit) -> None:
-        self.pass_over(commit)
+        self.note_commit(commit)
         if self.last_seen is None or commit.committed_at > self.last_seen:  # Writers' clocks differ.
             self.last_seen = commit.committed_at
         if commit.rewrite:
@@ -61,7 +61,7 @@ class Window:
 
 
 @dataclass(slots=True)
-class Survey:
+class WindowScan:
     """What a walk found."""
 
     windows: dict[str | None, Window] = field(default_factory=dict)
@@ -76,25 +76,25 @@ class Survey:
         return bool(newest) and all(commit.findings.only_future for commit in newest)
 
 
-def survey_table(history: History, settings: Settings) -> Survey:
+def scan_table(history: History, settings: Settings) -> WindowScan:
     window = Window(None)
-    survey = Survey({None: window})
+    scan = WindowScan({None: window})
     for commit in history.commits:
-        if not window.wants(commit.committed_at, settings):
-            window.pass_over(commit)
+        if not window.reaches_back_to(commit.committed_at, settings):
+            window.note_commit(commit)
             break
         window.add(commit)
         if not commit.rewrite:
-            survey.read.append(commit)
-            if len(survey.read) == settings.window_commits and survey.only_future(settings):
+            scan.read.append(commit)
+            if len(scan.read) == settings.window_commits and scan.only_future(settings):
                 break
-    return survey
+    return scan
 
 
-def survey_sources(history: History, settings: Settings, memory: SourceMemory) -> Survey:
+def scan_sources(history: History, settings: Settings, memory: SourceMemory) -> WindowScan:
     """Search every commit since ``memory`` for sources, then go back only to fill their windows."""
-    survey = Survey()
-    windows = survey.windows
+    scan = WindowScan()
+    windows = scan.windows
     for commit in history.commits:
         at = commit.committed_at
         fresh = memory.through is None or commit.position > memory.through
@@ -102,15 +102,15 @@ def survey_sources(history: History, settings: Settings, memory: SourceMemory) -
             unfilled = [
                 known
                 for name, known in memory.sources.items()
-                if name in windows and known.first_seen <= at and windows[name].wants(at, settings)
+                if name in windows and known.first_seen <= at and windows[name].reaches_back_to(at, settings)
             ]
             if not unfilled:
                 break
             if all(known.last_seen < at for known in unfilled):
                 continue
-        survey.fresh += fresh
+        scan.fresh += fresh
         if not commit.rewrite:
-            survey.read.append(commit)
+            scan.read.append(commit)
         for name in commit.findings.sources:
             window = windows.get(name)
             if window is None:
@@ -118,15 +118,15 @@ def survey_sources(history: History, settings: Settings, memory: SourceMemory) -
                     continue
                 window = windows[name] = Window(name)
                 check_source_count(len(windows), settings)
-            if window.wants(at, settings):
+            if window.reaches_back_to(at, settings):
                 window.add(commit)
             else:
-                window.pass_over(commit)
-    return survey
+                window.note_commit(commit)
+    return scan
 
 
 @dataclass(slots=True)
-class Progress:
+class WindowProgress:
     window: Window
     #: The policy's estimate; None with too little evidence.
     estimate: int | None
@@ -140,16 +140,16 @@ class Progress:
     allowed: int | None = None
 
 
-def measure(
-    survey: Survey,
+def measure_progress(
+    scan: WindowScan,
     history: History,
     settings: Settings,
     policy: Policy,
     memory: SourceMemory,
     current: int | None,
     now: int,
-) -> list[Progress]:
-    windows = dict(survey.windows)
+) -> list[WindowProgress]:
+    windows = dict(scan.windows)
     if None not in windows:
         for name in sorted((memory.sources.keys() | settings.expected_sources) - settings.retired_sources):
             windows.setdefault(name, Window(name))
@@ -181,20 +181,20 @@ def measure(
 
 def _estimate(
     window: Window, known: SourceProgress | None, history: History, settings: Settings, policy: Policy
-) -> Progress:
+) -> WindowProgress:
     first_seen, last_seen = window.first_seen, window.last_seen
     if known is not None:
         first_seen = min(known.first_seen, first_seen or known.first_seen)
         last_seen = max(known.last_seen, last_seen or known.last_seen)
     stored = known.progress if known else None
     if window.unreadable:
-        return Progress(window, None, (), first_seen, last_seen)
+        return WindowProgress(window, None, (), first_seen, last_seen)
     full = len(window.counted) >= settings.window_commits
     if full and settings.window_duration and (start := history.start()) and start.truncated:
         # Expiry can cut a window short as surely as a young table does.
-        full = not window.wants(start.oldest.committed_at - 1, settings)
+        full = not window.reaches_back_to(start.oldest.committed_at - 1, settings)
     if not full and stored is None:
-        return Progress(window, None, (), first_seen, last_seen)
+        return WindowProgress(window, None, (), first_seen, last_seen)
 
     options: list[tuple[int, Sequence[Evidence]]] = [] if full or stored is None else [(stored, ())]
     if window.counted:
@@ -203,7 +203,7 @@ def _estimate(
         everything = sorted(window.counted + rewritten, key=lambda evidence: -evidence.committed_at)
         options.append((_apply(policy, everything), everything))
     estimate, evidence = min(options, key=lambda option: option[0])
-    return Progress(window, estimate, evidence, first_seen, last_seen)
+    return WindowProgress(window, estimate, evidence, first_seen, last_seen)
 
 
 def _apply(policy: Policy, window: Sequence[Evidence]) -> int:
@@ -217,7 +217,7 @@ def _apply(policy: Policy, window: Sequence[Evidence]) -> int:
     return min(estimate, window[0].committed_at)
 
 
-def _quiet_since(progress: Progress, start: Start, memory: SourceMemory) -> int:
+def _quiet_since(progress: WindowProgress, start: Start, memory: SourceMemory) -> int:
     """The latest time at which rows may have arrived. Expired commits may have had some."""
     oldest = start.oldest.committed_at
     if progress.last_seen is None:

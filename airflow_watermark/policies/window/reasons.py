@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from airflow_watermark.model.commits import Commit
 from airflow_watermark.model.times import DAY, MINUTE, PLACEHOLDER_BEFORE, show_duration, show_time
 from airflow_watermark.policies.estimates import Policy
-from airflow_watermark.policies.window.progress import Progress, Window
+from airflow_watermark.policies.window.progress import Window, WindowProgress
 from airflow_watermark.store.settings import Settings
 
-_NOTABLE_SILENCE = 10 * MINUTE
+#: A shorter silence is not mentioned.
+NOTABLE_SILENCE = 10 * MINUTE
 
 
 def explain(
-    slowest: Progress | None,
-    idle: Sequence[Progress],
+    slowest: WindowProgress | None,
+    idle: Sequence[WindowProgress],
     read: Sequence[Commit],
     settings: Settings,
     policy: Policy,
@@ -53,9 +54,9 @@ def future(read: Sequence[Commit]) -> str:
     )
 
 
-def _slowest(progress: Progress, settings: Settings, policy: Policy, now: int) -> str:
+def _slowest(progress: WindowProgress, settings: Settings, policy: Policy, now: int) -> str:
     source = progress.window.source
-    notable = max(_NOTABLE_SILENCE, 2 * progress.window.pace)
+    notable = max(NOTABLE_SILENCE, 2 * progress.window.pace)
     silent = progress.last_seen is None or now - progress.last_seen >= notable
     if progress.estimate is None:
         if progress.last_seen is None:
@@ -81,12 +82,12 @@ def _slowest(progress: Progress, settings: Settings, policy: Policy, now: int) -
     why += _uncounted(progress.window)
     if silent:
         return f"{_silence(progress, now)}; {why}"
-    return why if source is None else f"{source_name(source)} is the slowest; {why}"
+    return why if source is None else f"{show_source(source)} is the slowest; {why}"
 
 
-def _warming_up(progress: Progress, settings: Settings) -> str:
+def _warming_up(progress: WindowProgress, settings: Settings) -> str:
     window = progress.window
-    whose = "the table" if window.source is None else source_name(window.source)
+    whose = "the table" if window.source is None else show_source(window.source)
     if len(window.counted) >= settings.window_commits:
         span = show_duration(settings.window_duration)
         return f"warming up, as expiry has left {whose} less history than watermark.window-duration ({span})"
@@ -101,7 +102,7 @@ def _warming_up(progress: Progress, settings: Settings) -> str:
 def _uncounted(window: Window) -> str:
     """Why rows that keep arriving move nothing, if they do not."""
     last = window.last_seen
-    if last is None or (window.counted and last - window.counted[0].committed_at < _NOTABLE_SILENCE):
+    if last is None or (window.counted and last - window.counted[0].committed_at < NOTABLE_SILENCE):
         return ""
     if not window.rewrites or window.rewrites[0].committed_at != last:
         return (
@@ -112,13 +113,13 @@ def _uncounted(window: Window) -> str:
     return "; newer commits rewrote data files, and do not count" if window.counted else ""
 
 
-def _silence(progress: Progress, now: int) -> str:
+def _silence(progress: WindowProgress, now: int) -> str:
     source, last = progress.window.source, progress.last_seen
     if last is None:
-        return "no retained commit has rows" if source is None else f"{source_name(source)} has not been seen"
-    who = "the table has had no rows" if source is None else f"{source_name(source)} has sent nothing"
+        return "no retained commit has rows" if source is None else f"{show_source(source)} has not been seen"
+    who = "the table has had no rows" if source is None else f"{show_source(source)} has sent nothing"
     return f"{who} since {show_time(last - last % MINUTE)} ({show_duration(now - last)})"
 
 
-def source_name(source: str) -> str:
+def show_source(source: str) -> str:
     return f"source {json.dumps(source, ensure_ascii=False)}"

@@ -13,8 +13,8 @@ from airflow_watermark.store.events import Event
 
 
 @dataclass(frozen=True)
-class _Home:
-    homes: dict[str, "_Home"] = field(repr=False)
+class _MemoryHome:
+    homes: dict[str, "_MemoryHome"] = field(repr=False)
     identity: str
     token: str = ""
     properties: Mapping[str, str] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class _Kept:
 
 class MemoryLedger:
     def __init__(self) -> None:
-        self._homes: dict[str, _Home] = {}
+        self._homes: dict[str, _MemoryHome] = {}
         self._tables: dict[str, _Kept] = {}
         self.events: list[Event] = []
 
@@ -58,10 +58,10 @@ class MemoryLedger:
     def upgrade(self) -> None:
         pass
 
-    def home(self, identity: str) -> _Home:
-        return self._homes.get(identity) or _Home(self._homes, identity)
+    def home(self, identity: str) -> _MemoryHome:
+        return self._homes.get(identity) or _MemoryHome(self._homes, identity)
 
-    def homes(self, identities: Iterable[str]) -> dict[str, _Home]:
+    def homes(self, identities: Iterable[str]) -> dict[str, _MemoryHome]:
         return {identity: self.home(identity) for identity in identities}
 
     def listings(self, location: str | None = None) -> list[Listing]:

@@ -22,10 +22,10 @@ from airflow_watermark.store.settings import (
 from airflow_watermark.store.table import Table
 from airflow_watermark.store.table_state import TableState, load_table_state
 from airflow_watermark.tools.backtest.recording import RecordedLog, Recording
-from airflow_watermark.tools.backtest.scores import Goal, Partitions, Score
+from airflow_watermark.tools.backtest.scores import BacktestGoal, LandedPartitions, ReleaseScore
 from airflow_watermark.tools.replay import Replay
 
-Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
+ShowProgress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 FEWEST_PARTITIONS = 24
 #: ``auto`` aims at the goal, so it lands on either side of it: by up to this factor.
@@ -40,7 +40,7 @@ _HAND_TUNED = ("policy", "percentile", "window-commits", "window-duration", "del
 _NOT_REPLAYED = (STORE, PAUSED, PREFIX + "tag-retention", PREFIX + "mode", PREFIX + "read-from", *KAFKA_KEYS)
 
 
-class Verdict(StrEnum):
+class BacktestVerdict(StrEnum):
     CONFIRMED = "confirmed"
     NOT_CONFIRMED = "not-confirmed"
     TOO_SHORT = "too-short"
@@ -52,20 +52,20 @@ class Trial:
     #: The settings that were replayed, or else the fixed delay.
     properties: Mapping[str, str] | None = None
     delay: int | None = None
-    whole: Score
+    whole: ReleaseScore
     #: The first two thirds of the partitions, and the rest. None when the history is too short to split.
-    earlier: Score | None = None
-    later: Score | None = None
+    earlier: ReleaseScore | None = None
+    later: ReleaseScore | None = None
     #: Whether it keeps to the goal, and does not do so by holding partitions for ever.
     passes: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    goal: Goal
+    goal: BacktestGoal
     every: int
     recording: Recording
-    partitions: Partitions
+    partitions: LandedPartitions
     #: The index of the later part's first partition. None when the history is too short to judge.
     split: int | None
     #: None for a goal of 100%, which no estimate can promise.
@@ -80,10 +80,10 @@ class Comparison:
         return next((t for t in (self.auto, self.current) if self.split and t and t.passes), None)
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> BacktestVerdict:
         if self.split is None:
-            return Verdict.TOO_SHORT
-        return Verdict.CONFIRMED if self.chosen else Verdict.NOT_CONFIRMED
+            return BacktestVerdict.TOO_SHORT
+        return BacktestVerdict.CONFIRMED if self.chosen else BacktestVerdict.NOT_CONFIRMED
 
     def changes(self) -> tuple[dict[str, str], list[str]]:
         """The properties to set and to remove, for the table to behave as the chosen trial did."""
@@ -95,12 +95,12 @@ class Comparison:
 
 def backtest(
     table: Table,
-    goal: Goal,
+    goal: BacktestGoal,
     *,
     every: int,
     settings: Mapping[str, object] | None = None,
     last: int | None = None,
-    progress: Progress = lambda what: nullcontext(lambda done, total: None),
+    progress: ShowProgress = lambda what: nullcontext(lambda done, total: None),
 ) -> Comparison | None:
     """None if no retained commit added rows. ``settings`` override the table's, for this run only."""
 
@@ -152,19 +152,19 @@ def _settings_of(state: TableState) -> dict[str, str]:
     return _replayable({**state.properties, **state.supplied})
 
 
-def _with_goal(properties: Mapping[str, str], goal: Goal) -> dict[str, str]:
+def _with_goal(properties: Mapping[str, str], goal: BacktestGoal) -> dict[str, str]:
     kept = {key: value for key, value in properties.items() if key.removeprefix(PREFIX) not in _HAND_TUNED}
     return kept | {PREFIX + "completeness": show_goal(round(1 - goal.late, 10))}
 
 
-def _unplayed(recording: Recording, goal: Goal, every: int) -> Comparison:
+def _unplayed(recording: Recording, goal: BacktestGoal, every: int) -> Comparison:
     settings = recording.state.settings
     # Which of a rewrite's rows are new is not known.
     commits = [
         (each.time, each.summary.spans if each.summary and each.kind is not Kind.REWRITE else ())
         for each in recording.landings
     ]
-    partitions = Partitions(commits, settings.boundaries, settings.valid_from or EARLIEST)
+    partitions = LandedPartitions(commits, settings.boundaries, settings.valid_from or EARLIEST)
     split, rows = len(partitions) * 2 // 3, partitions.rows
     is_enough = len(rows) >= FEWEST_PARTITIONS and any(rows[:split]) and any(rows[split:])
     return Comparison(
@@ -173,7 +173,7 @@ def _unplayed(recording: Recording, goal: Goal, every: int) -> Comparison:
 
 
 def _replayed(
-    found: Comparison, recording: Recording, properties: Mapping[str, str], progress: Progress
+    found: Comparison, recording: Recording, properties: Mapping[str, str], progress: ShowProgress
 ) -> Trial:
     settings, landings, partitions = parse_settings(properties), recording.landings, found.partitions
     if settings.goal:

@@ -20,7 +20,7 @@ _FEWEST_BLOCKS = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Score:
+class ReleaseScore:
     partitions: int
     rows: int
     late_rows: int
@@ -45,18 +45,18 @@ class Score:
 
 
 @dataclass(frozen=True, slots=True)
-class Goal:
+class BacktestGoal:
     #: The share of all rows that may be late.
     late: float
     #: The same for each single partition.
     worst: float = 1.0
 
-    def met_by(self, score: Score, *, errors: float = 0) -> bool:
+    def met_by(self, score: ReleaseScore, *, errors: float = 0) -> bool:
         """``errors`` asks for a margin of that many standard errors."""
         return score.late + errors * score.late_error <= self.late and score.worst <= self.worst
 
 
-class Partitions:
+class LandedPartitions:
     """Those that a history shows whole, and when their rows landed.
 
     One that began before the first commit may have had rows in commits that are gone. One that ended
@@ -97,7 +97,7 @@ class Partitions:
         """The releases of a Dag that has no watermark, and runs this long after each partition ends."""
         return {start: end + delay for start, end in zip(self.starts, self.ends, strict=True)}
 
-    def best_fixed_delay(self, goal: Goal, part: slice = slice(None)) -> int:
+    def best_fixed_delay(self, goal: BacktestGoal, part: slice = slice(None)) -> int:
         """The shortest, to the minute, that hindsight shows to meet the goal."""
         delays = range(0, self._ended - self.starts[0] + MINUTE, MINUTE)
         return delays[
@@ -106,7 +106,7 @@ class Partitions:
             )
         ]
 
-    def score(self, released: Mapping[int, int], part: slice = slice(None)) -> Score:
+    def score(self, released: Mapping[int, int], part: slice = slice(None)) -> ReleaseScore:
         """``released`` has the time of each release, by the partition's start. ``part`` is not empty."""
         starts, ends, rows = self.starts[part], self.ends[part], self.rows[part]
         times = [released.get(start, self._ended) for start in starts]
@@ -119,7 +119,7 @@ class Partitions:
         waits = sorted(map(sub, times, ends))
         shares = [missed / (total or 1) for missed, total in zip(late, rows, strict=True)]
         worst = max(shares)
-        return Score(
+        return ReleaseScore(
             partitions=len(ends),
             rows=sum(rows),
             late_rows=sum(late),

@@ -9,7 +9,7 @@ from statistics import fmean, median_low
 from typing import NamedTuple
 
 from airflow_watermark.model.times import DAY, FUTURE_TOLERANCE, HOUR, MINUTE, SECOND, show_duration
-from airflow_watermark.tools.onboarding.names import Hint, hint
+from airflow_watermark.tools.onboarding.names import NameHint, hint
 
 #: Zones lie within this of UTC.
 _WIDEST_OFFSET = 14 * HOUR + FUTURE_TOLERANCE
@@ -21,7 +21,7 @@ class SampledCommit(NamedTuple):
     gap: int
 
 
-class Course(Enum):
+class Trend(Enum):
     #: Its newest values keep up with the commits, or advance steadily behind them.
     FOLLOWS = auto()
     #: Many values are old when they are committed, as a creation date's are.
@@ -32,7 +32,7 @@ class Course(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class TimeCandidate:
     name: str
     #: The settings that read it so, besides the column's name.
     reading: Mapping[str, str]
@@ -44,7 +44,7 @@ class Candidate:
     zoneless: bool = False
 
     @property
-    def hint(self) -> Hint:
+    def hint(self) -> NameHint:
         return hint(self.name)
 
     @cached_property
@@ -78,57 +78,57 @@ class Candidate:
     @property
     def is_load_time(self) -> bool:
         """By its name, or as all of a commit's rows have one time, which ``current_timestamp()`` gives."""
-        if self.hint is Hint.EVENT or self.hint is Hint.INGESTION:
-            return self.hint is Hint.INGESTION
+        if self.hint is NameHint.EVENT or self.hint is NameHint.INGESTION:
+            return self.hint is NameHint.INGESTION
         stamped = sum(len(lags) >= 10 and lags[-1] - lags[0] <= SECOND for _, lags in self.lags)
         return not self.period and 2 * stamped > len(self.lags)
 
     @property
     def may_be_ingestion(self) -> bool:
-        return self.hint is Hint.INGESTION or (self.is_in_order and self.hint is not Hint.EVENT)
+        return self.hint is NameHint.INGESTION or (self.is_in_order and self.hint is not NameHint.EVENT)
 
     @cached_property
-    def course(self) -> Course:
+    def trend(self) -> Trend:
         if 2 * len(self.lags) < len(self.commits) or not self.lags:
-            return Course.UNRELATED
+            return Trend.UNRELATED
         front, gap = median_low(self._fronts), median_low(commit.gap for commit in self.commits)
         ahead = sum(each < -FUTURE_TOLERANCE for each in self._fronts) / len(self._fronts)
         if ahead > 0.25:
             near = self.zoneless and front >= -_WIDEST_OFFSET and self._moves
-            return Course.SHIFTED if near else Course.UNRELATED
+            return Trend.SHIFTED if near else Trend.UNRELATED
         if front > DAY + self.period + gap:
             if not self._is_backlog:
-                return Course.UNRELATED
+                return Trend.UNRELATED
         elif self.old_share > 0.25 or self._share_older(7 * DAY) > 0.02:
-            return Course.MIXED
+            return Trend.MIXED
         elif not self._moves:
-            return Course.UNRELATED
+            return Trend.UNRELATED
         # An hourly job writes each hour after its end. No zone of note is only an hour or two west.
         prompt = 145 * MINUTE if self.period == HOUR else 55 * MINUTE
         if self.zoneless and self.period < DAY and min(self._fronts) >= prompt:
-            return Course.SHIFTED
-        return Course.FOLLOWS if self.filled >= 0.5 else Course.MIXED
+            return Trend.SHIFTED
+        return Trend.FOLLOWS if self.filled >= 0.5 else Trend.MIXED
 
     def describe(self) -> str:
         """A clause that follows its name."""
-        if self.course is Course.MIXED:
+        if self.trend is Trend.MIXED:
             if self.filled < 0.5:
                 return f"is empty in {1 - self.filled:.0%} of the rows"
             return f"is over a day old in {self.old_share:.0%} of the rows, like a creation date"
-        if self.course is Course.SHIFTED:
+        if self.trend is Trend.SHIFTED:
             front = min(self._fronts)
             side = "ahead of" if front < 0 else "behind"
             return (
                 f"has no zone and runs {show_duration(abs(front))} {side} the commits; "
                 "if it is a local time, pass --event-time-timezone"
             )
-        if self.course is Course.UNRELATED:
+        if self.trend is Trend.UNRELATED:
             return "does not follow the commits"
         if self.period:
             return f"follows the commits, {show_duration(self.period)} at a time"
         return f"follows the commits, typically {show_duration(max(self.typical_lag, 0))} behind"
 
-    def leads(self, other: "Candidate") -> list[int]:
+    def leads(self, other: "TimeCandidate") -> list[int]:
         """For each row that has both, how long before the other's its time is; 0 where they overlap."""
         return [
             max(theirs - ours - self.period, 0) - max(ours - theirs - other.period, 0)

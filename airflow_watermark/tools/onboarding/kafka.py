@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from airflow_watermark.model.log import Field, FieldType
 from airflow_watermark.tools.onboarding.names import words
-from airflow_watermark.tools.onboarding.sample import Sample
+from airflow_watermark.tools.onboarding.sample import TableSample
 
 #: A higher number is more likely a date, such as 20260301.
 _MOST_PARTITIONS = 10_000
@@ -20,7 +20,7 @@ class KafkaColumns(NamedTuple):
     topic: str | None
 
 
-def find_kafka_columns(sample: Sample) -> KafkaColumns | None:
+def find_kafka_columns(sample: TableSample) -> KafkaColumns | None:
     """Spark's are ``partition`` and ``offset``. Other writers add a prefix, or nest them."""
     by_stem = {_stem(column): column for column in sample.columns}
     found = []
@@ -44,7 +44,7 @@ def _stem(column: Field) -> frozenset[str]:
     return frozenset(words(column.name).split("_")) - {"", "id", "name", "no", "num", "number"}
 
 
-def _are_offsets(sample: Sample, partition: Field, offset: Field) -> bool:
+def _are_offsets(sample: TableSample, partition: Field, offset: Field) -> bool:
     """Whether they rise from commit to commit in each partition, but for a few replays."""
     if {partition.type, offset.type} != {FieldType.INTEGER}:
         return False

@@ -20,12 +20,12 @@ from airflow_watermark.store.settings import SETTINGS, as_properties, names_even
 from airflow_watermark.store.state import is_state_key
 from airflow_watermark.store.table import Table
 from airflow_watermark.store.table_state import TableState, load_table_state
-from airflow_watermark.tools.onboarding.candidates import Candidate
-from airflow_watermark.tools.onboarding.event_time import Choice, choose_event_time
+from airflow_watermark.tools.onboarding.candidates import TimeCandidate
+from airflow_watermark.tools.onboarding.event_time import EventTimeChoice, choose_event_time
 from airflow_watermark.tools.onboarding.kafka import find_kafka_columns
 from airflow_watermark.tools.onboarding.names import names_event_time
-from airflow_watermark.tools.onboarding.readings import FORMAT, UNIT, ZONE, Readings, find_readings
-from airflow_watermark.tools.onboarding.sample import Sample, take_sample
+from airflow_watermark.tools.onboarding.readings import FORMAT, UNIT, ZONE, TimeReadings, find_readings
+from airflow_watermark.tools.onboarding.sample import TableSample, take_sample
 from airflow_watermark.tools.onboarding.sources import choose_source
 
 _FEWEST_COMMITS = 3
@@ -47,18 +47,18 @@ class Outcome(StrEnum):
     FAILED = "failed"
 
 
-class Proposed(NamedTuple):
+class ProposedSetting(NamedTuple):
     value: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Proposal:
+class TableProposal:
     table: str
     outcome: Outcome
     reason: str = ""
     #: By the setting's name, without its prefix.
-    settings: Mapping[str, Proposed] = field(default_factory=dict)
+    settings: Mapping[str, ProposedSetting] = field(default_factory=dict)
     #: For a table that is left alone: each column that holds times, and how it behaves.
     candidates: Mapping[str, str] = field(default_factory=dict)
     identity: str = ""
@@ -69,26 +69,26 @@ class Proposal:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
+class OnboardOptions:
     completeness: str
     store: str | None = None
     #: Tried for times that have no zone.
     zone: str | None = None
 
 
-def propose(table: Table, wishes: Wishes) -> Proposal:
+def propose(table: Table, options: OnboardOptions) -> TableProposal:
     """It writes nothing."""
     with table.faults():
         state = load_table_state(table)
         if reason := _why_set_up(state) or _writers_watermark(state):
-            return Proposal(table.name, Outcome.ALREADY, reason)
-        proposal = _from_sample(state, take_sample(state.log), wishes)
+            return TableProposal(table.name, Outcome.ALREADY, reason)
+        proposal = _from_sample(state, take_sample(state.log), options)
     if proposal.outcome is Outcome.PROPOSED:
         configure(table, proposal.values, dry_run=True)
     return proposal
 
 
-def set_up(table: Table, proposal: Proposal, wishes: Wishes) -> Proposal:
+def set_up(table: Table, proposal: TableProposal, options: OnboardOptions) -> TableProposal:
     def check(state: TableState) -> None:
         # The question may have stood open for long. An attempt whose answer was lost is no change.
         ours = as_properties(proposal.values).items() <= state.properties.items()
@@ -99,12 +99,12 @@ def set_up(table: Table, proposal: Proposal, wishes: Wishes) -> Proposal:
     try:
         configure(table, proposal.values, check=check)
     except ConfigurationError:
-        if wishes.store or proposal.values["store"] == LEDGER:
+        if options.store or proposal.values["store"] == LEDGER:
             raise
         # If the same checks pass without the write, then it was the write that was refused.
         configure(table, proposal.values, check=check, dry_run=True)
-        refused = Proposed(LEDGER, "the write to the table was refused")
-        return set_up(table, replace(proposal, settings={**proposal.settings, "store": refused}), wishes)
+        refused = ProposedSetting(LEDGER, "the write to the table was refused")
+        return set_up(table, replace(proposal, settings={**proposal.settings, "store": refused}), options)
     return replace(proposal, outcome=Outcome.SET_UP)
 
 
@@ -129,25 +129,25 @@ def _writers_watermark(state: TableState) -> str:
         return ""
 
 
-def _from_sample(state: TableState, sample: Sample, wishes: Wishes) -> Proposal:
+def _from_sample(state: TableState, sample: TableSample, options: OnboardOptions) -> TableProposal:
     if why := _why_batch(sample):
-        return Proposal(state.name, Outcome.BATCH, why)
-    readings = find_readings(sample, wishes.zone) if sample.commits else Readings()
+        return TableProposal(state.name, Outcome.BATCH, why)
+    readings = find_readings(sample, options.zone) if sample.commits else TimeReadings()
     named = [each.name for each in state.log.fields() if names_event_time(each.name)]
     if len(sample.commits) < _FEWEST_COMMITS:
-        choice = Choice(
+        choice = EventTimeChoice(
             None, f"it shows {len(sample.commits)} of the {_FEWEST_COMMITS} commits with rows needed"
         )
     else:
         choice = choose_event_time(readings.candidates, readings.unreadable, named)
     if (event := choice.event) is None:
-        ranked = sorted(readings.candidates, key=lambda candidate: candidate.course.value)
+        ranked = sorted(readings.candidates, key=lambda candidate: candidate.trend.value)
         candidates = {each.name: each.describe() for each in ranked} | readings.unreadable
         listed = {column for name in candidates for column in (name, *name.split(","))}
         candidates |= {name: _ONLY_NAMED for name in named if sample.commits and name not in listed}
-        return Proposal(state.name, Outcome.UNSURE, choice.reason, candidates=candidates)
+        return TableProposal(state.name, Outcome.UNSURE, choice.reason, candidates=candidates)
 
-    settings = {"event-time-column": Proposed(event.name, choice.reason)} | _reading(event)
+    settings = {"event-time-column": ProposedSetting(event.name, choice.reason)} | _reading(event)
     for arrival in choice.arrivals:
         # Both columns are read with one unit and one zone.
         if FORMAT not in arrival.reading and all(
@@ -156,28 +156,28 @@ def _from_sample(state: TableState, sample: Sample, wishes: Wishes) -> Proposal:
             reason = "it comes after the event time, and each commit has only fresh values"
             settings = (
                 settings
-                | {"arrival-column": Proposed(arrival.name, reason)}
+                | {"arrival-column": ProposedSetting(arrival.name, reason)}
                 | _reading(arrival)
                 | _reading(event)
             )
             break
     if event.period == DAY:
-        settings["granularity"] = Proposed("1d", "a date says nothing of hours")
+        settings["granularity"] = ProposedSetting("1d", "a date says nothing of hours")
         if ZONE in settings and settings[ZONE].value != "UTC":
-            settings["timezone"] = Proposed(settings[ZONE].value, "partitions are that zone's days")
+            settings["timezone"] = ProposedSetting(settings[ZONE].value, "partitions are that zone's days")
     time, kafka = readings.columns[event], find_kafka_columns(sample)
     if source := choose_source(sample, event, time.fields, kafka.partition if kafka else None):
-        settings["source-column"] = Proposed(*source)
+        settings["source-column"] = ProposedSetting(*source)
     if begins := _beginning(state.log, sample, event, time):
         boundaries = parse_settings(as_properties({k: each.value for k, each in settings.items()})).boundaries
         reason = f"its rows begin at about {show_time(begins - begins % 60_000)}"
-        settings["valid-from"] = Proposed(iso(boundaries.after(begins)), reason)
-    settings["completeness"] = Proposed(wishes.completeness, "your goal")
-    settings["store"] = _home(state, wishes)
-    return Proposal(state.name, Outcome.PROPOSED, choice.reason, settings, identity=state.log.identity)
+        settings["valid-from"] = ProposedSetting(iso(boundaries.after(begins)), reason)
+    settings["completeness"] = ProposedSetting(options.completeness, "your goal")
+    settings["store"] = _home(state, options)
+    return TableProposal(state.name, Outcome.PROPOSED, choice.reason, settings, identity=state.log.identity)
 
 
-def _why_batch(sample: Sample) -> str:
+def _why_batch(sample: TableSample) -> str:
     rewrites = sample.kinds.count(Kind.REWRITE)
     if 2 * rewrites >= len(sample.kinds) > 0:
         return (
@@ -192,12 +192,12 @@ def _why_batch(sample: Sample) -> str:
     return ""
 
 
-def _reading(candidate: Candidate) -> dict[str, Proposed]:
+def _reading(candidate: TimeCandidate) -> dict[str, ProposedSetting]:
     why = {**_WHY, ZONE: f"{candidate.name} gives no zone, and fits the commits in this one"}
-    return {key: Proposed(value, why[key]) for key, value in candidate.reading.items()}
+    return {key: ProposedSetting(value, why[key]) for key, value in candidate.reading.items()}
 
 
-def _beginning(log: Log, sample: Sample, event: Candidate, time: TimeColumn) -> int | None:
+def _beginning(log: Log, sample: TableSample, event: TimeCandidate, time: TimeColumn) -> int | None:
     """A time within the first partition, which the stream is likely to have joined midway."""
     retention, first = log.retention(), [each for each in event.times[0] if each is not None]
     is_first = retention and retention.began_empty and retention.oldest.key == sample.entries[0].key
@@ -206,15 +206,15 @@ def _beginning(log: Log, sample: Sample, event: Candidate, time: TimeColumn) -> 
     return earliest_row(log, time, _MOST_FILES)
 
 
-def _home(state: TableState, wishes: Wishes) -> Proposed:
+def _home(state: TableState, options: OnboardOptions) -> ProposedSetting:
     if _names_ledger(state):
-        return Proposed(LEDGER, f"it has {STORE}={LEDGER}")
-    if wishes.store:
-        return Proposed(wishes.store, "your choice")
+        return ProposedSetting(LEDGER, f"it has {STORE}={LEDGER}")
+    if options.store:
+        return ProposedSetting(options.store, "your choice")
     if (own := own_store(state.log)) is None:
-        return Proposed(LEDGER, "nothing is ever written to a table of this format")
+        return ProposedSetting(LEDGER, "nothing is ever written to a table of this format")
     try:
         own.check_writable()
     except ConfigurationError as error:
-        return Proposed(LEDGER, str(error))
-    return Proposed(TABLE, "its catalog allows it; if the write is refused, the ledger is used")
+        return ProposedSetting(LEDGER, str(error))
+    return ProposedSetting(TABLE, "its catalog allows it; if the write is refused, the ledger is used")

@@ -15,8 +15,8 @@ from airflow_watermark.model.text import quote
 from airflow_watermark.model.time_formats import parse_time_format
 from airflow_watermark.model.times import DAY, PLACEHOLDER_BEFORE, parse_zone, scale_to_millis
 from airflow_watermark.store.fields import Column
-from airflow_watermark.tools.onboarding.candidates import Candidate, Course
-from airflow_watermark.tools.onboarding.sample import TYPED_TIMES, Sample
+from airflow_watermark.tools.onboarding.candidates import TimeCandidate, Trend
+from airflow_watermark.tools.onboarding.sample import TYPED_TIMES, TableSample
 
 UNIT, FORMAT, ZONE = "event-time-unit", "event-time-format", "event-time-timezone"
 #: None of these has the day and the month in an order that could be mistaken.
@@ -34,25 +34,25 @@ _PARTS = {"%Y": "y|yr|year|yyyy", "%m": "m|mm|mo|mon|month", "%d": "d|dd|day", "
 
 
 @dataclass
-class Readings:
-    candidates: list[Candidate] = field(default_factory=list)
+class TimeReadings:
+    candidates: list[TimeCandidate] = field(default_factory=list)
     #: For each column that looks like a time and cannot be read, a clause that says why.
     unreadable: dict[str, str] = field(default_factory=dict)
-    columns: dict[Candidate, TimeColumn] = field(default_factory=dict)
+    columns: dict[TimeCandidate, TimeColumn] = field(default_factory=dict)
 
 
-def find_readings(sample: Sample, zone: str | None) -> Readings:
+def find_readings(sample: TableSample, zone: str | None) -> TimeReadings:
     """``zone`` is tried for times that have none."""
-    return _Finder(sample, zone).find()
+    return _TimeFinder(sample, zone).find()
 
 
-class _Finder:
-    def __init__(self, sample: Sample, zone: str | None) -> None:
+class _TimeFinder:
+    def __init__(self, sample: TableSample, zone: str | None) -> None:
         self._sample = sample
         self._zone = zone
-        self._found = Readings()
+        self._found = TimeReadings()
 
-    def find(self) -> Readings:
+    def find(self) -> TimeReadings:
         days = [day for column in self._sample.columns if (day := self._single(column))]
         if all(parts := [next(self._named(part), None) for part in ("%Y", "%m", "%d")]):
             days.append(([part for part in parts if part], "%Y %m %d"))
@@ -62,7 +62,7 @@ class _Finder:
                 self._add([*columns, hour], f"{pattern} %H", if_related=True)
         # A date is only a part of its date and hour.
         found = self._found.candidates
-        whole = [each.name for each in found if each.course is Course.FOLLOWS]
+        whole = [each.name for each in found if each.trend is Trend.FOLLOWS]
         found[:] = [each for each in found if not any(name.startswith(f"{each.name},") for name in whole)]
         return self._found
 
@@ -145,15 +145,15 @@ class _Finder:
             options.insert(0, self._read(fields, pattern, unit, self._zone))
         if not (read := [option for option in options if option]):
             return False
-        candidate, column = min(read, key=lambda option: (option[0].course.value, not option[0].is_in_order))
-        if not if_related or candidate.course is not Course.UNRELATED:
+        candidate, column = min(read, key=lambda option: (option[0].trend.value, not option[0].is_in_order))
+        if not if_related or candidate.trend is not Trend.UNRELATED:
             self._found.candidates.append(candidate)
             self._found.columns[candidate] = column
         return True
 
     def _read(
         self, fields: Sequence[Field], pattern: str | None, unit: str | None, zone: str | None
-    ) -> tuple[Candidate, TimeColumn] | None:
+    ) -> tuple[TimeCandidate, TimeColumn] | None:
         column = _column(fields, pattern, unit, parse_zone(zone) if zone else UTC)
         times: list[list[int | None]] = []
         for arrays in zip(*(self._sample.columns[each] for each in fields), strict=True):
@@ -171,7 +171,7 @@ class _Finder:
             reading = {**reading, ZONE: zone}
         period = column.format.period if column.format else DAY if column.unit == "d" else 0
         given = {key: value for key, value in reading.items() if value}
-        return Candidate(column.name, given, self._sample.commits, times, period, zoneless), column
+        return TimeCandidate(column.name, given, self._sample.commits, times, period, zoneless), column
 
     def _is_zoneless(self, fields: Sequence[Field], pattern: str | None, unit: str | None) -> bool:
         if fields[0].type is not FieldType.TEXT or pattern or unit:

@@ -24,7 +24,7 @@ TYPED_TIMES = (FieldType.INSTANT, FieldType.TIMESTAMP, FieldType.DATE)
 
 
 @dataclass(frozen=True)
-class Sample:
+class TableSample:
     """Everything is oldest first."""
 
     #: Of many more commits than were sampled. Only the newest are known to have added rows.
@@ -41,13 +41,13 @@ class Sample:
         return {value for values in self.columns[column] for value in values.drop_null().unique().to_pylist()}
 
 
-def take_sample(log: Log) -> Sample:
+def take_sample(log: Log) -> TableSample:
     fields = [f for f in log.fields() if f.type is not FieldType.OTHER]
     # In a very wide table, typed times come first, and then what a writer added from Kafka.
     fields.sort(key=lambda f: (f.type not in TYPED_TIMES, not _KAFKA.search(f.name)))
     fields = fields[:_MOST_COLUMNS]
     chosen, times = _choose(log)
-    sample = Sample(times[::-1])
+    sample = TableSample(times[::-1])
     for entry, kind, gap in reversed(chosen) if fields else ():
         try:
             files = _rows(log, entry, fields)

@@ -12,8 +12,8 @@ from airflow_watermark.model.commits import MAX_SOURCES
 from airflow_watermark.model.log import Field, FieldType
 from airflow_watermark.model.text import quote
 from airflow_watermark.model.times import MINUTE, show_duration
-from airflow_watermark.tools.onboarding.candidates import Candidate
-from airflow_watermark.tools.onboarding.sample import Sample
+from airflow_watermark.tools.onboarding.candidates import TimeCandidate
+from airflow_watermark.tools.onboarding.sample import TableSample
 
 #: Each sampled row's value, commit by commit.
 ByCommit: TypeAlias = Sequence[Sequence[str]]
@@ -31,7 +31,7 @@ class SampledStall(NamedTuple):
 
 
 def choose_source(
-    sample: Sample, event: Candidate, time_fields: Collection[Field], kafka_partition: Field | None
+    sample: TableSample, event: TimeCandidate, time_fields: Collection[Field], kafka_partition: Field | None
 ) -> tuple[str, str] | None:
     """The column and the reason. A stall that was seen counts for more than one that structure allows."""
     columns = dict(_lasting_columns(sample, time_fields))
@@ -43,7 +43,7 @@ def choose_source(
     return _splitting_column(event, columns, sample.rows_per_file)
 
 
-def _lasting_columns(sample: Sample, time_fields: Collection[Field]) -> Iterator[tuple[str, ByCommit]]:
+def _lasting_columns(sample: TableSample, time_fields: Collection[Field]) -> Iterator[tuple[str, ByCommit]]:
     """Those with a few values that come both early and late, unlike those of a batch id or a version."""
     for column, arrays in sample.columns.items():
         usable = column.type in (FieldType.TEXT, FieldType.INTEGER) and column not in time_fields
@@ -54,7 +54,7 @@ def _lasting_columns(sample: Sample, time_fields: Collection[Field]) -> Iterator
                 yield column.name, names
 
 
-def _stalled_column(event: Candidate, columns: Mapping[str, ByCommit]) -> tuple[str, str] | None:
+def _stalled_column(event: TimeCandidate, columns: Mapping[str, ByCommit]) -> tuple[str, str] | None:
     options = []
     for name, values in columns.items():
         counts = Counter(chain(*values))
@@ -70,7 +70,7 @@ def _stalled_column(event: Candidate, columns: Mapping[str, ByCommit]) -> tuple[
 
 
 def _splitting_column(
-    event: Candidate, columns: Mapping[str, ByCommit], rows_per_file: Sequence[int]
+    event: TimeCandidate, columns: Mapping[str, ByCommit], rows_per_file: Sequence[int]
 ) -> tuple[str, str] | None:
     """One whose values have files of their own: a partition field, or what each writer reads."""
     options = []
@@ -94,7 +94,7 @@ def _chance_of_match(groups: Sequence[Sequence[str]]) -> float:
     return matches / max(sum(len(group) * (len(group) - 1) for group in groups), 1)
 
 
-def _share_of_changes(event: Candidate, values: ByCommit) -> float:
+def _share_of_changes(event: TimeCandidate, values: ByCommit) -> float:
     """How often a row's value differs from that of the row before it in event time."""
     chance = random.Random(0)  # Rows of one time must not stay in their files' order.
     rows = sorted(
@@ -106,7 +106,7 @@ def _share_of_changes(event: Candidate, values: ByCommit) -> float:
     return sum(one[-1] != other[-1] for one, other in pairwise(rows)) / len(rows)
 
 
-def _stalls(event: Candidate, values: ByCommit, counts: Counter[str]) -> list[SampledStall]:
+def _stalls(event: TimeCandidate, values: ByCommit, counts: Counter[str]) -> list[SampledStall]:
     """A source that was quiet has not stalled: it must later bring rows from the time that it was behind."""
     rows = [
         [(time, name) for time, name in zip(times, names, strict=True) if time is not None and time <= c.at]
