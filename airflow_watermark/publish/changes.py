@@ -19,7 +19,7 @@ from airflow_watermark.model.holds import Hold, Range
 from airflow_watermark.model.log import Change, Conflict
 from airflow_watermark.model.status import State
 from airflow_watermark.publish.counter import PartitionCounter, is_ahead_of
-from airflow_watermark.publish.events import Act, record, settings_changed
+from airflow_watermark.publish.events import Act, record, record_outside_changes, settings_changed
 from airflow_watermark.store import tags
 from airflow_watermark.store.events import parse_reason
 from airflow_watermark.store.holds import HOLD_KEYS, write_holds
@@ -115,6 +115,7 @@ def change_state(
     reason: str | None = None,
 ) -> Applied[T]:
     """``plan`` is given the state and the time, which was taken before the load."""
+    began = table.clock()
     try:
         with table.faults():
             why = parse_reason(reason)
@@ -138,6 +139,8 @@ def change_state(
     except WatermarkError as error:
         logger.warning("Its counts in the ledger are not up to date. %s", error)
         is_counted = False
+    if is_counted:  # So of two who found the same change, one records it.
+        record_outside_changes(before, began - 1)
     if after.cache.fault:
         logger.warning("%s: nothing of this is remembered. %s", table.name, after.cache.fault)
     return Applied(planned.result, after, conflicts, is_counted and not after.cache.fault)

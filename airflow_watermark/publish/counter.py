@@ -19,6 +19,7 @@ from airflow_watermark.model.status import State
 from airflow_watermark.model.tables import ref_to_dict
 from airflow_watermark.model.times import DAY, EARLIEST, FUTURE_TOLERANCE, LATEST, to_millis
 from airflow_watermark.policies.counts import MOST_PER_RUN
+from airflow_watermark.publish.events import tracked
 from airflow_watermark.status.partitions import overrides_of
 from airflow_watermark.store.contract import KEEP_PARTITIONS, Listing, Memory, PartitionRecord, Update
 from airflow_watermark.store.table_state import TableState
@@ -34,8 +35,10 @@ _NO_ROWS = {"rows": 0, "late_rows": 0, "changed_rows": 0, "maybe_late_rows": 0, 
 
 
 def is_ahead_of(memory: Memory, state: TableState) -> bool:
-    """Whether it has a commit, a release or a hold that is later than any in the state."""
+    """Whether it has a commit, a release or a hold that is later than any in the state, or other settings."""
     head = state.log.head
+    if memory.settings not in (None, tracked(state.properties)):
+        return True
     if memory.through and (head is None or memory.through.position > head.position):
         return True
     with suppress(MalformedStateError):
@@ -69,7 +72,12 @@ class PartitionCounter:
         overrides = overrides_of(state)
         digest = f"{zlib.crc32(repr(overrides).encode()):x}"
         update = Update(
-            memory=replace(self._memory, listing=self._listing(listed_as), overrides=digest),
+            memory=replace(
+                self._memory,
+                listing=self._listing(listed_as),
+                overrides=digest,
+                settings=tracked(state.properties),
+            ),
             now=self._now,
             commits=self._commits.to_save() if self._commits else (),
             partitions=self._at(sorted(self._changed)),

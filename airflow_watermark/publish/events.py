@@ -2,17 +2,21 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from airflow_watermark.exceptions import WatermarkError
+from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.model.holds import Range
 from airflow_watermark.model.text import masked
-from airflow_watermark.store.events import Action, Event
-from airflow_watermark.store.homes import PAUSED, is_paused
+from airflow_watermark.store.events import Action, Event, current_actor
+from airflow_watermark.store.homes import PAUSED, STORE, is_paused
 from airflow_watermark.store.settings import PREFIX, SETTINGS
 from airflow_watermark.store.table import Table
+from airflow_watermark.store.table_state import TableState
 
 logger = logging.getLogger(__name__)
+
+_OUTSIDE = "found in its properties; it was changed with another tool, or without this ledger"
 
 
 class Act(NamedTuple):
@@ -22,6 +26,11 @@ class Act(NamedTuple):
     detail: str = ""
     range: Range | None = None
     dag_id: str | None = None
+
+
+def tracked(properties: Mapping[str, str]) -> dict[str, str]:
+    """The settings that a table's owner may also change with SQL. A move changes the store."""
+    return {key: value for key, value in properties.items() if key in SETTINGS and key != STORE}
 
 
 def settings_changed(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[Act]:
@@ -38,13 +47,27 @@ def settings_changed(before: Mapping[str, str], after: Mapping[str, str]) -> Ite
 
 
 def record(table: Table, identity: str, acts: Sequence[Act], reason: str) -> None:
-    """The change stands if the ledger is down, so the log gets what the ledger could not."""
-    now = table.clock()
+    if acts:
+        _add(table, identity, acts, reason, table.clock(), current_actor())
+
+
+def record_outside_changes(before: TableState, found_at: int) -> None:
+    """What was done to its settings since the ledger last saw them."""
+    if (seen := before.cache.memory.settings) is None:
+        return
+    with suppress(ConfigurationError):  # A value of paused that means nothing.
+        if acts := list(settings_changed(seen, tracked(before.properties))):
+            _add(before.table, before.log.identity, acts, _OUTSIDE, found_at, "unknown")
+
+
+def _add(table: Table, identity: str, acts: Sequence[Act], reason: str, at: int, actor: str) -> None:
+    """The change stands if the ledger is down."""
     events = [
         Event(
             identity=identity,
             table=table.name,
-            at=now,
+            at=at,
+            actor=actor,
             action=act.action,
             start=act.range.start if act.range else None,
             end=act.range.end if act.range else None,
@@ -55,7 +78,7 @@ def record(table: Table, identity: str, acts: Sequence[Act], reason: str) -> Non
         for act in acts
     ]
     try:
-        if events and (ledger := table.ledger()):
+        if ledger := table.ledger():
             ledger.add_events(events)
     except WatermarkError as error:
         done = ", ".join(act.action for act in acts)

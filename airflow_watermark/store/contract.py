@@ -80,6 +80,8 @@ class Memory:
     marks_through: int = 0
     #: A hash of the overrides that are stored.
     overrides: str = ""
+    #: The settings that it had, so that a change made with other tools gets into its history.
+    settings: dict[str, str] | None = None
 
 
 class PartitionRecord(NamedTuple):

@@ -69,6 +69,22 @@ def test_what_changes_nothing_is_not_on_record(run):
     assert run("history", "--json").json == []
 
 
+def test_a_change_made_with_sql_is_found_once(run, lake):
+    lake.set(paused="true")
+    for _ in range(2):
+        run("publish")
+    lake.set(paused="false", window_commits=2)
+    run("init", "--window-commits", "3")
+    run("publish")
+    events = run("history", "--json").json
+    assert [(each["action"], each["detail"], each["actor"] == "unknown") for each in events] == [
+        ("pause", "", True),
+        ("settings", "window-commits: 1 -> 2", True),
+        ("resume", "", True),
+        ("settings", "window-commits: 2 -> 3", False),
+    ]
+
+
 def test_a_task_is_named_whether_it_uses_an_operator_or_a_hook(run, monkeypatch):
     for name, value in (("DAG", "load"), ("TASK", "begin"), ("DAG_RUN", "manual_1")):
         monkeypatch.setenv(f"AIRFLOW_CTX_{name}_ID", value)
