@@ -9,7 +9,7 @@ import pendulum
 
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.boundaries import Boundaries, parse_granularity
-from airflow_watermark.model.times import MaybeUtc, parse_instant, show_time, to_millis
+from airflow_watermark.model.times import MaybeUtc, parse_instant, show_time, to_datetime, to_millis
 
 _MAPPER_PERIODS = {
     "StartOfHourMapper": {"hours": 1},
@@ -46,9 +46,8 @@ def find_target(
         if isinstance(target_time, str) and target < parse_instant(str(target_time)):
             # Wherever the text came from, taking UTC for this zone would release early.
             parse_instant(MaybeUtc(target_time), zone, what="target_time")
-        begins, ends = context.get("data_interval_start"), context.get("data_interval_end")
-        if begins and ends and parse_instant(ends) == target:
-            start = parse_instant(begins)
+        if (ends := context.get("data_interval_end")) and parse_instant(ends) == target:
+            start = _interval_start(context, target)
     if floor_target is not None:
         boundaries = Boundaries(parse_granularity(floor_target, what="floor_target"), zone)
         _check_zone(context.get("dag"), boundaries, target)
@@ -66,12 +65,8 @@ def find_target(
 
 def _check_zone(dag: object, boundaries: Boundaries, target: int) -> None:
     """A Dag does not take its zone from its timetable, and flooring in the wrong one releases early."""
-    timetable = getattr(dag, "timetable", None)
-    timetable = getattr(timetable, "timetable", timetable)
-    # Several crons share one zone.
-    crons = getattr(timetable, "timetables", None) or getattr(timetable, "_timetables", None)
-    owner = next(iter(crons)) if crons else _period_mapper(timetable) or timetable
-    if (zone := _zone_of(owner)) is None:
+    timetable = _timetables(dag)[0]  # Several crons share one zone.
+    if (zone := _zone_of(_period_mapper(timetable) or timetable)) is None:
         return
     floored, scheduled = boundaries.floor(target), Boundaries(boundaries.granularity, zone).floor(target)
     if floored < scheduled:
@@ -104,8 +99,32 @@ def _run_period(context: Mapping[str, Any]) -> tuple[int | None, int]:
             "This run has no data interval, as an asset or a manual trigger with no date started it. "
             "Pass target_time, such as \"{{ dag_run.run_after }}\" with floor_target='1h'."
         )
-    interval_start = context.get("data_interval_start")
-    return None if interval_start is None else parse_instant(interval_start), parse_instant(interval_end)
+    end = parse_instant(interval_end)
+    return _interval_start(context, end), end
+
+
+def _interval_start(context: Mapping[str, Any], end: int) -> int | None:
+    """Airflow's default timetables give a run no interval. It then stands for all since the last tick."""
+    if (given := context.get("data_interval_start")) and (start := parse_instant(given)) < end:
+        return start
+    ticks = [_tick_before(timetable, to_datetime(end)) for timetable in _timetables(context.get("dag"))]
+    return max((to_millis(tick) for tick in ticks if tick), default=None)
+
+
+def _tick_before(timetable: Any, time: pendulum.DateTime) -> datetime | None:
+    if expression := _attribute(timetable, "expression"):
+        from airflow.timetables.trigger import CronTriggerTimetable
+
+        return CronTriggerTimetable(expression, timezone=_zone_of(timetable))._get_prev(time)
+    delta = _attribute(timetable, "delta")
+    return time - delta if delta else None
+
+
+def _timetables(dag: object) -> list[Any]:
+    """The Dag's own, or those that it wraps."""
+    timetable = getattr(dag, "timetable", None)
+    timetable = getattr(timetable, "timetable", timetable)
+    return list(_attribute(timetable, "timetables") or [timetable])
 
 
 def _cron_partition(timetable: Any, run: Any) -> tuple[datetime, datetime] | None:
@@ -155,6 +174,10 @@ def _period_mapper(timetable: Any) -> Any:
 
 
 def _zone_of(owner: object) -> Any:
-    """Airflow's core classes keep it private, and its SDK's do not."""
-    zone = getattr(owner, "_timezone", None) or getattr(owner, "timezone", None)
+    zone = _attribute(owner, "timezone")
     return pendulum.timezone(zone) if isinstance(zone, str) else zone
+
+
+def _attribute(owner: object, name: str) -> Any:
+    """Airflow's core classes keep it private, and its SDK's do not."""
+    return getattr(owner, f"_{name}", None) or getattr(owner, name, None)

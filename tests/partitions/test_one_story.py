@@ -1,10 +1,16 @@
 """What happened to a partition reads the same in a sensor, the hooks, the command and the views."""
 
+from datetime import timedelta
+
+import pendulum
 import pytest
+from airflow.sdk import DAG
 
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
 from tests.support.lake import at
+from tests.support.tasks import context
 from tests.support.users import HOUR, run
+from tests.support.writers import DeltaWriter
 
 
 def state(table, start):
@@ -153,3 +159,34 @@ def test_a_range_that_cannot_be_listed_is_refused(use, start, end, message):
     table = use("iceberg").set(event_time_column="ts")
     with pytest.raises(ConfigurationError, match=message):
         table.hook.get_partitions(table.name, at(start), at(end))
+
+
+def test_a_daily_run_waits_for_a_backfill_of_any_of_its_hours(use):
+    table = use("iceberg").set(event_time_column="ts", window_commits=1)
+    table.publish("2026-03-02T00:10")
+    table.hook.begin_backfill(table.name, at("03:00"), at("04:00"))
+    sensor = table.writer.sensor(task_id="ready", table=table.name, dag=DAG("daily", schedule="@daily"))
+    run = context("2026-03-02T00:00", timedelta(0), dag=sensor.dag)
+    assert not sensor.poke(run)
+    table.hook.end_backfill(table.name, at("03:00"), at("04:00"))
+    assert sensor.poke(run)
+
+
+def test_a_template_that_drops_its_zone_releases_nothing(use):
+    table = use("iceberg").set(event_time_column="ts", window_commits=1)
+    table.publish("10:10")
+    dag = DAG("berlin", start_date=pendulum.datetime(2026, 1, 1, tz="Europe/Berlin"))
+    sensor = table.writer.sensor(task_id="ready", table=table.name, target_time="{{ ts_nodash }}", dag=dag)
+    sensor.render_template_fields({"ts_nodash": "20260301T110000"})
+    with pytest.raises(Exception, match="could be in UTC or in Europe/Berlin"):
+        sensor.poke(context(dag=dag))
+
+
+def test_a_merge_hands_on_the_time_from_which_its_input_is_whole(table, tmp_path):
+    table.set(event_time_column="ts", window_commits=1, valid_from=at("09:00")).publish("08:50", "10:10")
+    table.publish("10:20")
+    inputs, output = table.hook.capture_watermarks([table.name]), DeltaWriter(tmp_path / "output")
+    output.append([("a", at("10:10"))], None)
+    output.hook().propagate_watermark(output.name, inputs)
+    found = output.hook().get_partitions(output.name, at("08:00"), at("11:00"))
+    assert [str(each.state) for each in found] == ["held", "ready", "open"]

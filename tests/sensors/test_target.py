@@ -27,6 +27,21 @@ def test_an_interval_gives_its_end_and_one_of_no_length_that_instant():
     assert found(context("11:00", timedelta(0))) == (None, "03-01T11:00")
 
 
+@pytest.mark.parametrize(
+    ("schedule", "start"),
+    [
+        ("@daily", "02-28T05:00"),
+        ("0 0 * * 0,4", "02-26T05:00"),
+        (timedelta(hours=6), "02-28T23:00"),
+        (MultipleCronTriggerTimetable("0 0 * * *", "0 18 * * *", timezone="America/New_York"), "02-28T23:00"),
+    ],
+)
+@pytest.mark.parametrize("target_time", [None, "2026-03-01T05:00Z"])
+def test_a_run_of_no_length_stands_for_all_since_the_last_tick(schedule, start, target_time):
+    run = context("05:00", timedelta(0), dag=dag_in("America/New_York", schedule=schedule))
+    assert found(run, target_time) == (start, "03-01T05:00")
+
+
 def test_a_run_without_an_interval_asks_for_a_target():
     with pytest.raises(ConfigurationError, match="Pass target_time"):
         found(context(None))
@@ -68,7 +83,7 @@ def test_a_target_is_floored_only_when_asked_and_in_the_dags_zone():
 def test_flooring_does_not_go_back_from_a_boundary_of_the_timetables_zone(kind):
     timetable = kind("0 0 * * *", timezone="Asia/Shanghai")
     run = context("16:00", timedelta(0), dag=dag_in("UTC", schedule=timetable))
-    assert found(run, floor_target="1h") == ("03-01T15:00", "03-01T16:00")
+    assert found(run, floor_target="1h") == ("02-28T16:00", "03-01T16:00")
     with pytest.raises(ConfigurationError, match=r"UTC.*Asia/Shanghai.*start_date"):
         found(run, floor_target="1d")
     run["dag"] = dag_in("Asia/Shanghai", schedule=timetable)
