@@ -1,57 +1,82 @@
-"""One publish task over 1,000 tables, beside a plain loop of loads."""
+"""One publish task over 1,000 tables with a goal and a source column, beside a plain loop of loads."""
 
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 import time_machine
+from airflow.sdk.execution_time import task_runner
 
-from airflow_watermark.model.times import HOUR
-from airflow_watermark.operators.iceberg import PublishWatermarkOperator
+from airflow_watermark.model.times import HOUR, MINUTE
+from airflow_watermark.operators import PublishWatermarkOperator
 from benchmarks import tables
 from benchmarks.targets import Target
+from tests.support.supervisor import Supervisor
 
-_TABLES = 1000
-_CHANGED = 10
+_TABLES = int(os.environ.get("TABLES", "1000"))
+_PROPERTIES = {
+    "watermark.event-time-column": "ts",
+    "watermark.source-column": "shard",
+    "watermark.completeness": "99.9%",
+}
 
 
-def _rate(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
+class Cost(NamedTuple):
+    cpu: float
+    #: For each table, by this process.
+    kilobytes: float
+
+
+def _written() -> int:
+    counters = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+    return int(counters["wchar"])
+
+
+def _cost(work: Callable[[], object]) -> Cost:
+    began, before = time.process_time(), _written()
     work()
-    return _TABLES / (time.perf_counter() - began)
+    return Cost(time.process_time() - began, (_written() - before) / 1000 / _TABLES)
 
 
 def measure(folder: Path) -> tuple[list[str], list[Target]]:
-    catalog = tables.catalog_in(folder)
+    catalog, supervisor = tables.catalog_in(folder), Supervisor()
     catalog.create_namespace("fleet")
     names = [f"fleet.t{n}" for n in range(_TABLES)]
-    first, second = (tables.make_rows(100, tables.START + hours * HOUR + HOUR // 2) for hours in (0, 1))
-    properties = {"watermark.event-time-column": "ts", "watermark.window-commits": "1"}
-    for name in names:
-        catalog.create_table(name, first.schema, properties=properties).append(first)
+    calls: list[object] = []
+    supervisor.fails = calls.append
 
-    def run(advances: int) -> None:
+    def commit(at: int) -> None:
+        clock.move_to(at / 1000)
+        rows = tables.make_rows(100, at)
+        for name in names:
+            catalog.create_table_if_not_exists(name, rows.schema, properties=_PROPERTIES).append(rows)
+
+    def publish() -> None:
         context: Any = {}
+        clock.shift(30)
+        calls.clear()
         task = PublishWatermarkOperator(task_id="publish", namespace="fleet", iceberg_conn_id=tables.CATALOG)
-        assert sum(entry["advanced"] for entry in task.execute(context)) == advances
+        assert len(task.execute(context)) == _TABLES
 
-    run(_TABLES)  # The first publish also makes the ledger.
-    for name in names:
-        catalog.load_table(name).append(second)
-    advancing = _rate(lambda: run(_TABLES))
-    third = tables.make_rows(100, tables.START + 2 * HOUR + HOUR // 2)
-    for name in names[:_CHANGED]:
-        catalog.load_table(name).append(third)
-    few = _rate(lambda: run(_CHANGED))
-    with time_machine.travel(time.time() + 2 * HOUR / 1000):  # Each table is due for a full look again.
-        holding = _rate(lambda: run(0))
-    loading = _rate(lambda: [catalog.load_table(name) for name in names])
-    rates = {f"{_CHANGED} changed": few, "none changed, all looked at": holding, "all advancing": advancing}
-    return [
-        f"A plain loop of loads: {loading:.0f} tables/s",
-        *(
-            f"Publish task, {what}: {rate:.0f} tables/s ({loading / rate:.1f}x)"
-            for what, rate in rates.items()
-        ),
-    ], [Target(f"A run over {_TABLES:,} tables, {_CHANGED} changed / plain loads", loading / few, 2)]
+    with (
+        time_machine.travel(tables.START / 1000, tick=False) as clock,
+        mock.patch.object(task_runner, "SUPERVISOR_COMMS", supervisor, create=True),
+    ):
+        # Long enough ago for a first watermark, whose publish also makes the ledger.
+        commit(tables.START + 10 * MINUTE)
+        commit(tables.START + 8 * HOUR + 10 * MINUTE)
+        publish()
+        commit(tables.START + 8 * HOUR + 15 * MINUTE)
+        busy, asked = _cost(publish), len(calls)
+        idle = _cost(publish)
+        plain = _cost(lambda: [catalog.load_table(name) for name in names])
+    return [f"A plain loop of loads: {plain.cpu / _TABLES * 1000:.2f} ms of CPU a table"], [
+        Target("No new commit and nothing due: CPU / plain loads", idle.cpu / plain.cpu, 3),
+        Target("The same: KB written for each table", idle.kilobytes, 5),
+        Target("One new commit each: CPU / plain loads", busy.cpu / plain.cpu, 15),
+        Target("The same: KB written for each table", busy.kilobytes, 80),
+        Target("Calls to Airflow's API server in a run", max(asked, len(calls)), 10),
+    ]

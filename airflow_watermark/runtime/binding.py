@@ -148,6 +148,11 @@ class BindingStore:
             return record if record and record.stale_after else None
         return None
 
+    def note_no_old_records(self, keys: Iterable[str]) -> None:
+        """Spares a call for each, where Airflow cannot list Variables."""
+        with self._lock:
+            self._old |= dict.fromkeys(keys)
+
     def remove_old_record(self, key: str) -> None:
         if old := self._old_record(key):
             with self._lock:

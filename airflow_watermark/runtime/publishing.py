@@ -122,6 +122,8 @@ class _PublishRun:
                 self._last = load_records(ledger.database, names=self._names)
                 due = [key for key, record in self._last.items() if record.due_at and self._arguments]
                 self._homes = ledger.homes(due)
+        if binding := self._session.binding:
+            binding.note_no_old_records(key for key, last in self._last.items() if last.state not in _FAILED)
         for key, record in self._last.items():
             self._keys.setdefault(record.ref, set()).add(key)
         try:
