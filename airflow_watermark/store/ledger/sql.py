@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from sqlalchemy import Table, bindparam, func, literal_column, select, tuple_
+from sqlalchemy import LargeBinary, Table, bindparam, func, literal_column, select, tuple_
 from sqlalchemy.engine import Connection
 from sqlalchemy.exc import IntegrityError
 
@@ -179,7 +179,7 @@ class SqlLedger:
         return found
 
     def documents(self, name: str, identities: Iterable[str]) -> dict[str, bytes]:
-        query = select(tables.c.identity, documents.c.content).where(
+        query = select(tables.c.identity, documents.c.content.cast(LargeBinary)).where(
             documents.c.table_id == tables.c.id, documents.c.name == name
         )
         return {
