@@ -3,6 +3,7 @@
 
 benchmark-accuracy: .venv/dev
 	nice $(BIN)/python -m benchmarks.accuracy
+	nice $(BIN)/python -m benchmarks.incidents
 
 benchmark-costs: .venv/dev
 	nice $(BIN)/python -m benchmarks.costs

@@ -59,7 +59,8 @@ def as_table(lines: Sequence[Line]) -> None:
             output.say(f"{name}: {notes}.", style="dim")
     for name, line in zip(names, lines, strict=True):
         if rows := [_goal_row(each) for each in line.goals if each.rows]:
-            output.say(f"\n{name}, for a consumer with its own goal, over the last 30 days")
+            output.say()
+            output.say(f"{name}, for a consumer with its own goal, over the last 30 days")
             output.print_table(headers := ("Goal", *_FIGURES[:3], "Mean wait"), rows, right=headers)
 
 

@@ -72,6 +72,7 @@ class Simulation:
         self._until = last + min(DAY // every, _LAST_PUBLISHES) * every
         #: By each partition's start, when a sensor would have gone. ``publishes`` fills it.
         self.released = self._replay.released
+        self.table = self._replay.table
 
     def publishes(self) -> Iterator[tuple[int, PublishResult]]:
         """Each publish that could release a partition, with its time."""

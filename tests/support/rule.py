@@ -90,3 +90,8 @@ class RuleReplay:
             inside = (start < ends) & (ends <= end)
             released[inside] = np.maximum(released[inside], last + self.every)
         return released
+
+    def shortest(self, stream, start, end):
+        """The largest share of its rows that a partition lacked at its release."""
+        scorer = Scorer(stream, start, end, self.every, self.settings.boundaries)
+        return scorer.lacked(self.released(scorer.ends)).max()

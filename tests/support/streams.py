@@ -209,11 +209,16 @@ class Scorer:
         self.landed = commit_times(stream.arrival, every)
         self.sizes = np.bincount(self.partition, minlength=len(self.ends))
 
-    def score(self, released):
+    def lacked(self, released):
+        """The share of each partition's rows that came after its release."""
         late = np.bincount(self.partition, self.landed > released[self.partition], len(self.ends))
-        large = self.sizes >= self.sizes.mean()
-        wait = np.mean(released - self.ends) / MINUTE
-        return Score(wait, late.sum() / self.sizes.sum(), np.max(late[large] / self.sizes[large]))
+        return late / np.maximum(self.sizes, 1)
+
+    def score(self, released):
+        lacked, wait = self.lacked(released), np.mean(released - self.ends) / MINUTE
+        return Score(
+            wait, lacked @ self.sizes / self.sizes.sum(), lacked[self.sizes >= self.sizes.mean()].max()
+        )
 
     def best_fixed_delay(self, budget):
         """In minutes: the shortest that keeps to the budget, picked with hindsight."""

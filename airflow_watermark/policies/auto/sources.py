@@ -20,6 +20,7 @@ from airflow_watermark.policies.auto.arrays import (
     empty_columns,
     keep_rows,
     median_of_known,
+    shifted,
 )
 from airflow_watermark.policies.auto.flow import TRICKLE, Flow, FlowStep
 from airflow_watermark.policies.auto.holes import LANES, Holes
@@ -36,10 +37,14 @@ _GAP_DAYS = 7
 _FORGET_SMALL_AFTER = 3 * DAY
 _MOST_PENDING = 100
 _LATELY = 15 * MINUTE
+#: Silences of these many usual rows are chance in one source, but not in a large share of them at once.
+_BRIEF = np.array([2, 3, 4.5, 6.5, 9, 13])
 #: What each column holds for a new source.
 _COLUMNS = {
     **dict.fromkeys(("first", "frontier", "heard"), NEVER),
-    **dict.fromkeys(("commits", "hours", "own", "profile", "lane", "tolerance", "level", "share"), 0),
+    **dict.fromkeys(
+        ("commits", "hours", "own", "profile", "lane", "tolerance", "level", "share", "lagging"), 0
+    ),
     "gaps": np.nan,
 }
 
@@ -67,6 +72,9 @@ class Sources(msgspec.Struct, dict=True):
     #: Its pace as a multiple of its profile, and its share of the table. Both are 0 until it is established.
     level: Array
     share: Array
+    #: Whether it is one of unusually many that are silent, and [day, silence]: the most that were, by share.
+    lagging: Array
+    most_silent: Array
     #: The table's rows of any age since it was last judged, and in the last minutes; and those due in them.
     arrived: float = 0
     arriving: tuple[float, float] = (0, 0)
@@ -77,7 +85,9 @@ class Sources(msgspec.Struct, dict=True):
     def empty(cls) -> "Sources":
         widths = {"hours": 2, "gaps": _GAP_DAYS + 1}
         types = dict.fromkeys(("commits", "own", "profile", "lane"), "i4") | dict.fromkeys(widths, "f4")
-        sources = cls([], WeeklyVolume.empty(), Flow.empty(), **empty_columns(_COLUMNS, widths, types))
+        columns = empty_columns(_COLUMNS, widths, types | {"lagging": "?"})
+        most_silent = np.full((_GAP_DAYS + 1, len(_BRIEF)), np.nan)
+        sources = cls([], WeeklyVolume.empty(), Flow.empty(), most_silent=most_silent, **columns)
         sources.add([None])
         return sources
 
@@ -154,6 +164,7 @@ class Sources(msgspec.Struct, dict=True):
         usual, _, usual_if_late = np.maximum(usual_by[1::2] - usual_by[::2], 0)
         came = np.where(np.isnan(flow.came), flow.healthy_pace * usual, flow.came)
         rows, limits = came * (high > flow.reached), self.limits()
+        self._find_lagging((table_now - now) * self.level)
         # A source that is behind holds the clock, so the table's own step is judged as if it had kept up.
         if (
             behind := np.maximum(table_was - was, table_now - now) * self.level > limits
@@ -182,6 +193,21 @@ class Sources(msgspec.Struct, dict=True):
         if debt:
             holes.expect(self._shares(holes, debt.low, wall[1] - high), self.lane, debt.owed, debt.due)
         self._set_levels()
+
+    def _find_lagging(self, due: Array) -> None:
+        """Thin sources that stall together, well before any one of them would show it."""
+        if len(due) <= 4 or not self.volume.fitted:
+            self.lagging[:] = False
+            return
+        weekly = self.volume.weekly[self.profile]
+        # When all of the table slows down, every silence grows.
+        pace = min(self.flow.paces[0, 0] * weekly[0] / max(self.level[1:] @ weekly[1:], 1e-9), 1)
+        silent = due * pace > _BRIEF[:, None]
+        shares = np.sort(silent * self.share)
+        self.most_silent[0] = np.fmax(self.most_silent[0], shares.sum(1))
+        habit = median_of_known(self.most_silent[1:].T)
+        unusual = shares[:, :-3].sum(1) > 1.2 * habit + 0.01
+        self.lagging = silent[unusual].any(0) | (self.lagging & (due > 1))  # Until it has caught up.
 
     def _track_arrivals(self, took: float, due: float) -> None:
         kept, counted = math.exp(-min(took / _LATELY, due / 100)), _LATELY / max(took, _LATELY)
@@ -244,6 +270,7 @@ class Sources(msgspec.Struct, dict=True):
     def end_day(self, zone: tzinfo, expected: Collection[str]) -> None:
         self.learn(zone)
         self.flow.end_day()
+        self.most_silent = shifted(self.most_silent, np.nan)
         active = np.isfinite(self.gaps[:, 0])
         self.gaps[active, 1:] = self.gaps[active, :-1]
         self.gaps[:, 0] = np.nan

@@ -41,7 +41,7 @@ def read_clock(
         new[0] = True
 
     def stopped_at(due: Array) -> tuple[float, list[int]]:
-        silent = new | (due > sources.limits())
+        silent = new | sources.lagging | (due > sources.limits())
         if not trust_volume:
             silent |= (sources.share > MATERIAL) & (sources.flow.sent[:, 1] > CHANCE) & (due > 3)
         if not len(behind := np.flatnonzero(silent)):
