@@ -24,7 +24,8 @@ from airflow_watermark.cli.output import say
 from airflow_watermark.commits import reader as commits
 from airflow_watermark.model.commits import CommitKey, Position
 from airflow_watermark.model.times import DAY, HOUR, MINUTE
-from airflow_watermark.status.history import HistoryReader
+from airflow_watermark.status.history import read_history
+from airflow_watermark.status.reader import StatusReader
 from airflow_watermark.store.contract import PartitionRecord, Update
 from airflow_watermark.store.ledger.location import open_ledger
 from airflow_watermark.store.ledger.sql import SqlLedger
@@ -130,7 +131,7 @@ def reading(folder: Path) -> tuple[list[Target], SqlLedger, str]:
         lambda: engine.backtest(catalog, name, BacktestGoal(0.001), every=_EVERY, ledger=ledger)
     )
     table = engine.table_of(catalog, name, ledger)
-    page = measure(HistoryReader(table.ref, lambda: table).read)
+    page = measure(lambda: read_history(table, StatusReader(table.ref, lambda: table).read()))
 
     first = measure(lambda: engine.publish(catalog, name, ledger=open_ledger(folder / "first.db")))
     with patch.object(commits, "_READERS", 1):

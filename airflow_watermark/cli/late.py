@@ -50,8 +50,8 @@ def _show(report: LateReport, span: str) -> None:
         counts = ("Late rows", "Changed, at most")
         rows = [
             (
-                "Placeholder times" if p.ignored else show_time(to_millis(p.start)),
-                "" if p.ignored else show_time(to_millis(p.end)),
+                "Placeholder times" if p.ignored else show_time(to_millis(p.start), report.zone),
+                "" if p.ignored else show_time(to_millis(p.end), report.zone),
                 f"{p.late_rows:,}",
                 f"{p.changed_rows_at_most:,}",
             )

@@ -202,7 +202,7 @@ class Catalog(ABC):
         return log.location if snapshot_id is None or log.can_read(snapshot_id) else ""
 
     def why_missing(self, ref: TableRef) -> str:
-        return "the table does not exist yet"
+        return "the table does not exist"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from datetime import UTC, tzinfo
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -178,6 +179,8 @@ class LateReport:
     cursor: str | None
     #: Why the report may be incomplete; None when it is complete.
     gap: str | None = None
+    #: The table's, for showing.
+    zone: tzinfo = field(default=UTC, repr=False, compare=False)
 
     @property
     def late_rows(self) -> int:

@@ -74,12 +74,26 @@ def iso(millis: int) -> str:
     return text.replace("+00:00", "Z")
 
 
-def show_time(millis: int) -> str:
-    """An instant for a sentence: ``2026-03-01 10:42 UTC``."""
+def show_time(millis: int, zone: tzinfo = UTC) -> str:
+    """An instant for a sentence: ``2026-03-01 10:42 UTC``, or ``2026-03-01 16:12 +05:30``."""
     if not EARLIEST <= millis <= LATEST:
         return f"{millis} ms from 1970"
     precision = "milliseconds" if millis % SECOND else "seconds" if millis % MINUTE else "minutes"
-    return to_plain_datetime(millis).isoformat(" ", precision).replace("+00:00", " UTC")
+    moment = to_plain_datetime(millis).astimezone(zone if EARLIEST + DAY < millis < LATEST - DAY else UTC)
+    clock = moment.replace(tzinfo=None).isoformat(" ", precision)
+    return f"{clock} {moment.isoformat(' ', precision).removeprefix(clock).replace('+00:00', 'UTC')}"
+
+
+def in_zone(text: str, zone: tzinfo) -> str:
+    """The same sentence, with each of its instants as ``show_time`` gives it in that zone."""
+
+    def convert(match: re.Match[str]) -> str:
+        try:
+            return show_time(to_millis(datetime.fromisoformat(f"{match[1]}Z")), zone)
+        except ValueError:
+            return match[0]
+
+    return re.sub(r"(\d{4}-\d\d-\d\d \d\d:\d\d(?::\d\d(?:\.\d{3})?)?) UTC", convert, text)
 
 
 def show_duration(millis: int) -> str:

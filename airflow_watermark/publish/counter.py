@@ -20,6 +20,7 @@ from airflow_watermark.model.tables import ref_to_dict
 from airflow_watermark.model.times import DAY, EARLIEST, FUTURE_TOLERANCE, LATEST, to_millis
 from airflow_watermark.policies.counts import MOST_PER_RUN
 from airflow_watermark.publish.events import tracked
+from airflow_watermark.status.listed import FACTS, encode_facts
 from airflow_watermark.status.partitions import overrides_of
 from airflow_watermark.store.contract import KEEP_PARTITIONS, Listing, Memory, PartitionRecord, Update
 from airflow_watermark.store.table_state import TableState
@@ -69,8 +70,9 @@ class PartitionCounter:
             self._count(self._commits, state.log.head)
         self._record_releases()
         self._record_marks()
-        overrides = overrides_of(state)
-        digest = f"{zlib.crc32(repr(overrides).encode()):x}"
+        overrides, facts = overrides_of(state), encode_facts(state)
+        digest = f"{zlib.crc32(repr(overrides).encode() + facts):x}"
+        documents = documents if digest == loaded.overrides else {**documents, FACTS: facts}
         update = Update(
             memory=replace(
                 self._memory,

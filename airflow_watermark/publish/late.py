@@ -69,7 +69,8 @@ def find_late(table: Table, *, since: str | None = None, until: str | None = Non
                 f"{show_time(max(vacuumed))} were vacuumed before they were checked"
             )
         gaps += [f"some rows have no readable event time ({problem})" for problem in found.unreadable[:1]]
-        return LateReport(table.name, found.partitions(), str(last), "; ".join(gaps) or None)
+        zone = state.settings.boundaries.zone
+        return LateReport(table.name, found.partitions(), str(last), "; ".join(gaps) or None, zone)
 
 
 def _past_instant(text: str, state: TableState) -> int:

@@ -88,7 +88,7 @@ def score_goals(database: Database, advanced: Mapping[str, TableRef]) -> None:
     if not (advanced and _is_on()):
         return
     with suppress(WatermarkError):
-        folded = load_folded(database, default_window(now_millis()).start, list(advanced))
+        folded = load_folded(database, default_window(now_millis()), list(advanced))
         for identity, records in folded.items():
             found = score(records, LATEST)
             gauges = {"goal_missed": int(found.verdict is Verdict.MISSED)}

@@ -6,9 +6,9 @@ Sensors, the commands and the page all call ``diagnose``, so they cannot disagre
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from airflow_watermark.model.results import PublishResult
-from airflow_watermark.model.status import State, Status, time_of, watermark_at, with_holds
-from airflow_watermark.model.times import MINUTE, show_time, to_datetime, to_millis
+from airflow_watermark.model.results import PublishResult, SourceFigures
+from airflow_watermark.model.status import State, Status, time_of, with_holds
+from airflow_watermark.model.times import MINUTE, show_time, to_millis
 from airflow_watermark.status.remedies import remedy_for
 from airflow_watermark.store.records import Record
 
@@ -68,18 +68,13 @@ def diagnose(
     return Diagnosis(status, remedy_for(status, has_sources=bool(run and run.sources), is_silent=silent))
 
 
-def as_reading(record: Record, publisher_key: str) -> Status:
-    """What the publisher saw, for one who has no later reading. Only for showing."""
-    return Status(
-        table=record.ref.table,
-        watermark=None
-        if record.watermark is None
-        else watermark_at(record.watermark, record.snapshot_id or 0),
-        state=record.state,
-        reason=record.reason,
-        checked_at=to_datetime(record.at),
-        publisher_key=publisher_key,
-    )
+def is_stalled(source: SourceFigures, status: Status | None) -> bool:
+    """Whether it has gone quiet short of the boundary that the watermark needs next."""
+    if source.idle or status is None or status.boundaries is None or status.state is not State.HELD:
+        return False
+    time, silence = time_of(status), to_millis(status.checked_at) - (source.last_seen or 0)
+    is_short = source.progress is None or time is None or source.progress < status.boundaries.after(time)
+    return is_short and silence > _GRACE
 
 
 def _with_record(status: Status, recorded: Recorded) -> Status:

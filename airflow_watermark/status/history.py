@@ -1,7 +1,7 @@
 """A table's recent past, whatever its format."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -9,14 +9,12 @@ from typing import NamedTuple
 from airflow_watermark._clock import now_millis
 from airflow_watermark.model.boundaries import Boundaries
 from airflow_watermark.model.commits import Kind
-from airflow_watermark.model.outlook import OUTLOOK, Outlook, decode_outlook
 from airflow_watermark.model.results import SourceFigures
-from airflow_watermark.model.tables import TableRef, given_fields
-from airflow_watermark.model.times import DAY, LATEST, MINUTE, parse_zone
+from airflow_watermark.model.status import Status
+from airflow_watermark.model.tables import given_fields
+from airflow_watermark.model.times import MINUTE, parse_zone
 from airflow_watermark.status.foreign import past_values
-from airflow_watermark.status.reader import StatusReader, supplied_by
-from airflow_watermark.status.scoring import default_window
-from airflow_watermark.store.contract import Ledger, PartitionRecord
+from airflow_watermark.status.reader import supplied_by
 from airflow_watermark.store.settings import SETTING_KEYS, shown_defaults
 from airflow_watermark.store.state import read_sources
 from airflow_watermark.store.table import Table
@@ -59,31 +57,18 @@ class SettingInForce(NamedTuple):
     is_default: bool
 
 
-class Counts(NamedTuple):
-    """What the ledger has counted, as of the last publish."""
-
-    #: Oldest first.
-    partitions: Sequence[PartitionRecord]
-    #: A partition that was released by then may have had late rows in commits that were not counted.
-    unseen_until: int | None
-    outlook: Outlook | None
-
-
 @dataclass(frozen=True, kw_only=True)
 class TableHistory:
     boundaries: Boundaries = field(default_factory=Boundaries)
-    valid_from: int | None = None
-    #: Whether this package publishes the watermark. Otherwise nothing counts the table's rows.
-    is_published: bool = False
     #: Both oldest first.
     steps: Sequence[Step] = ()
     commits: Sequence[PastCommit] = ()
     #: As of the last publish that stored anything, slowest first.
     sources: Sequence[SourceFigures] = ()
     settings: Sequence[SettingInForce] = ()
-    #: None if the ledger has none, or could not be read.
-    counts: Counts | None = None
-    ledger_error: str | None = None
+    retired_sources: frozenset[str] = frozenset()
+    #: A partition that was released by then may have had late rows in commits that were not counted.
+    unseen_until: int | None = None
     #: What is left out, and why.
     note: str | None = None
 
@@ -97,40 +82,26 @@ _COUNTED_WITHIN = 15 * MINUTE
 _ADDRESS = ("table", "conn_id", "catalog_name")
 
 
-class HistoryReader:
-    """``table`` is called for each read, so that new credentials take effect."""
-
-    def __init__(self, ref: TableRef, table: Callable[[], Table]) -> None:
-        self._table = table
-        self._status = StatusReader(ref, table)
-
-    def read(self) -> TableHistory:
-        table = self._table()
+def read_history(table: Table, status: Status) -> TableHistory:
+    with table.faults():
         # Only the watermark that a format's writers keep has no boundaries.
-        is_writers = table.catalog.own_reader(table.ref) and self._status.read().boundaries is None
-        with table.faults():
-            if is_writers:
-                return _of_writer(table)
-            state = load_table_state(table).supplying(supplied_by(table.ref))
-            known = TableHistory(
-                boundaries=state.settings.boundaries,
-                valid_from=state.settings.valid_from,
-                settings=list(_settings(state)),
-            )
-            if foreign := state.settings.read_from:
-                steps = [Step(*step) for step in past_values(state, foreign)][-_MOST_COMMITS:]
-                note = f"The {foreign} keeps no past values." if foreign.place == "property" else None
-                return replace(known, steps=steps, note=note)
-            commits, counts = _commits(state), state.cache.read(lambda ledger: _counts(state, ledger), None)
-            return replace(
-                known,
-                is_published=True,
-                steps=[Step(release.published_at, release.watermark) for release in state.releases],
-                commits=commits,
-                sources=_sources(state),
-                counts=counts,
-                ledger_error=str(state.cache.fault) if state.cache.fault else None,
-            )
+        if status.boundaries is None and table.catalog.own_reader(table.ref):
+            return _of_writer(table)
+        state = load_table_state(table).supplying(supplied_by(table.ref))
+        known = TableHistory(boundaries=state.settings.boundaries, settings=list(_settings(state)))
+        if foreign := state.settings.read_from:
+            steps = [Step(*step) for step in past_values(state, foreign)][-_MOST_COMMITS:]
+            note = f"The {foreign} keeps no past values." if foreign.place == "property" else None
+            return replace(known, steps=steps, note=note)
+        now = now_millis()
+        return replace(
+            known,
+            steps=[Step(release.published_at, release.watermark) for release in state.releases],
+            commits=_commits(state),
+            sources=_sources(state),
+            retired_sources=state.settings.retired_sources,
+            unseen_until=state.cache.memory.unseen_until if _is_counted(state, now) else now,
+        )
 
 
 def _of_writer(table: Table) -> TableHistory:
@@ -159,21 +130,6 @@ def _commits(state: TableState) -> list[PastCommit]:
         for commit in islice(state.cache.chain(state.cache.last_seen()), _MOST_COMMITS)
         if commit.summary and (spans := [*commit.summary.spans, *filter(None, [commit.summary.future])])
     ][::-1]
-
-
-def _counts(state: TableState, ledger: Ledger) -> Counts | None:
-    memory, identity, now = state.cache.memory, state.log.identity, now_millis()
-    if memory.through is None:
-        return None
-    # A table that stopped long ago, or replays the past, still shows its last partitions.
-    last = state.published.watermark - 24 * state.settings.granularity if state.published else now
-    return Counts(
-        # A day more, as the first day may begin earlier in the table's zone than in UTC.
-        ledger.partitions(identity, min(default_window(now).start, last) - DAY, LATEST),
-        # Declarations and merges read no event times, so they count no rows.
-        memory.unseen_until if memory.reading and _is_counted(state, now) else now,
-        decode_outlook(state.cache.document(OUTLOOK)),
-    )
 
 
 def _is_counted(state: TableState, now: int) -> bool:

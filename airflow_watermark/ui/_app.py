@@ -9,17 +9,17 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, 
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
+from airflow_watermark.exceptions import UnavailableError
 from airflow_watermark.model.status import State
 from airflow_watermark.runtime.compat.api_server import requires_access_dag
 from airflow_watermark.ui._access import Viewer, current_viewer
-from airflow_watermark.ui._board import Board
+from airflow_watermark.ui._board import Board, Overview
 from airflow_watermark.ui._chart import draw
-from airflow_watermark.ui._detail import Detail, detail_of
 from airflow_watermark.ui._inventory import InventoryCache
 from airflow_watermark.ui._json import detail_json, row_json
-from airflow_watermark.ui._ledger import recorded_tables
-from airflow_watermark.ui._listing import Listing
+from airflow_watermark.ui._listing import TableQuery, flag_counts, outages
 from airflow_watermark.ui._pages import link, render
+from airflow_watermark.ui._partitions import Selection
 
 PAGE_SIZE = 50
 _HEADERS = {
@@ -30,70 +30,69 @@ _HEADERS = {
 
 reads_dags = requires_access_dag("GET")
 _Viewer = Annotated[Viewer, Depends(current_viewer)]
-_Listing = Annotated[Listing, Depends()]
+_TableQuery = Annotated[TableQuery, Depends()]
+_Selection = Annotated[Selection, Depends()]
 
 
 def create_app(board: Board | None = None) -> FastAPI:
-    tables = board or Board(InventoryCache(recorded_tables))
+    tables = board or Board(InventoryCache())
     app = FastAPI(openapi_url=None)
     # Airflow guards no plugin route by itself. Whatever holds data goes on this router.
     guarded = APIRouter(dependencies=[Depends(reads_dags)])
 
-    def find(viewer: Viewer, table_id: str) -> Detail | None:
-        row = tables.row(viewer, table_id)
-        return detail_of(row, tables.histories.get([row.ref])[row.ref]) if row else None
-
-    def ledger_fault(detail: Detail) -> str | None:
-        return detail.history.ledger_error or tables.ledger_fault([detail.row])
-
     @guarded.get("/api/tables")
     def list_tables(
         viewer: _Viewer,
-        listing: _Listing,
+        listing: _TableQuery,
         limit: Annotated[int, Query(ge=1, le=1000)] = PAGE_SIZE,
         offset: Annotated[int, Query(ge=0)] = 0,
     ) -> dict[str, Any]:
-        rows, counts = listing.select(listing.search(tables.rows(viewer)))
+        overview = tables.overview(viewer)
+        rows, counts = listing.select(found := listing.search(overview.rows))
         return {
             "tables": [row_json(row) for row in rows[offset : offset + limit]],
             "total_entries": len(rows),
-            "ledger_error": tables.ledger_fault(rows),
+            "ledger_error": overview.ledger_error,
+            "ledger_pending": overview.is_pending,
             "states": {state: count for state, count in counts.items() if state},
+            "flags": flag_counts(found),
         }
 
     @guarded.get("/api/tables/{table_id}")
-    def get_table(viewer: _Viewer, table_id: str) -> dict[str, Any]:
-        if (detail := find(viewer, table_id)) is None:
+    def get_table(viewer: _Viewer, table_id: str, selection: _Selection) -> dict[str, Any]:
+        try:
+            detail = tables.detail(viewer, table_id, selection)
+        except UnavailableError as error:
+            raise HTTPException(503, str(error) or "The ledger has not answered yet. Ask again.") from None
+        if detail is None:
             raise HTTPException(404, f"No Dag that you may read uses a table with the id {table_id!r}.")
-        return {**detail_json(detail), "ledger_error": ledger_fault(detail)}
+        if detail.reading.selection_error:
+            raise HTTPException(422, detail.reading.selection_error)
+        return detail_json(detail)
 
     @guarded.get("/view")
-    def view(viewer: _Viewer, listing: _Listing, table: str = "", page: int = 1) -> HTMLResponse:
+    def view(
+        viewer: _Viewer, listing: _TableQuery, selection: _Selection, table: str = "", page: int = 1
+    ) -> HTMLResponse:
         # A table's address keeps the overview's, so that the breadcrumb leads back to it.
-        show = partial(render, link=partial(link, **vars(listing), page=page))
-        if table:
-            if (detail := find(viewer, table)) is None:
-                return HTMLResponse(show("unknown.html"), 404)
-            stopped = tables.inventory().stopped_dags
-            values = {"chart": draw(detail), "stopped": stopped, "ledger_fault": ledger_fault(detail)}
-            return HTMLResponse(show("table.html", detail=detail, **values))
-        everything = tables.rows(viewer)
-        found = listing.search(everything)
-        rows, counts = listing.select(found)
-        pages = max(1, -(-len(rows) // PAGE_SIZE))
-        page = min(max(page, 1), pages)
-        first = (page - 1) * PAGE_SIZE
+        to_overview = partial(link, **vars(listing), page=page)
+        if not table:
+            return HTMLResponse(_overview_html(tables.overview(viewer), listing, page, to_overview))
+        try:
+            detail = tables.detail(viewer, table, selection)
+        except UnavailableError as error:
+            return HTMLResponse(render("unknown.html", link=to_overview, ledger_error=str(error)))
+        if detail is None:
+            return HTMLResponse(render("unknown.html", link=to_overview, ledger_error=None), 404)
         return HTMLResponse(
-            show(
-                "overview.html",
-                rows=rows[first : first + PAGE_SIZE],
-                any_tables=bool(everything),
-                ledger_fault=tables.ledger_fault(rows),
-                listing=listing,
-                states=State,
-                counts=counts,
-                found=found,
-                paging={"page": page, "pages": pages, "first": first, "total": len(rows)},
+            render(
+                "table.html",
+                detail=detail,
+                chart=draw(detail),
+                now=detail.row.now,
+                zone=detail.boundaries.zone,
+                link=to_overview,
+                here=partial(to_overview, table=table, **vars(selection)),
             )
         )
 
@@ -111,3 +110,23 @@ def create_app(board: Board | None = None) -> FastAPI:
     app.include_router(guarded)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     return app
+
+
+def _overview_html(overview: Overview, listing: TableQuery, page: int, link: Callable[..., str]) -> str:
+    rows, counts = listing.select(found := listing.search(overview.rows))
+    pages = max(1, -(-len(rows) // PAGE_SIZE))
+    page = min(max(page, 1), pages)
+    first = (page - 1) * PAGE_SIZE
+    return render(
+        "overview.html",
+        overview=overview,
+        rows=rows[first : first + PAGE_SIZE],
+        listing=listing,
+        states=State,
+        counts=counts,
+        flags=flag_counts(found),
+        found=found,
+        outages=outages(overview.rows),
+        paging={"page": page, "pages": pages, "first": first, "total": len(rows)},
+        link=link,
+    )

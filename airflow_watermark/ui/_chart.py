@@ -5,11 +5,12 @@ Positions are percentages, so the chart fills any width while its text keeps its
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import tzinfo
 from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
-from airflow_watermark.model.times import DAY, HOUR, MINUTE, SECOND, show_time, to_plain_datetime
+from airflow_watermark.model.times import DAY, HOUR, MINUTE, SECOND, offset_at, show_time, to_plain_datetime
 from airflow_watermark.status.history import PastCommit, Step
 from airflow_watermark.ui._detail import Detail
 
@@ -24,6 +25,7 @@ _TICK_STEPS = (
 class Scale(NamedTuple):
     low: int
     high: int
+    zone: tzinfo
 
     def percent(self, time: int) -> float:
         """What lies outside is put just outside, where the chart's edge hides it."""
@@ -33,13 +35,21 @@ class Scale(NamedTuple):
         span = self.high - self.low
         step = next((step for step in _TICK_STEPS if span / step <= most), (span // most // DAY + 1) * DAY)
         form = "%b %Y" if step > 31 * DAY else "%H:%M" if step >= MINUTE else "%H:%M:%S"
+        first = self.low + -(self.low + offset_at(self.low, self.zone)) % step
+        walls = {t: t + offset_at(t, self.zone) for t in range(first, self.high + 1, step)}
+        is_day = DAY <= step <= 31 * DAY
         return [
-            (self.percent(t), to_plain_datetime(t).strftime(form if t % DAY or step > 31 * DAY else "%b %d"))
-            for t in range(self.low + -self.low % step, self.high + 1, step)
+            (
+                self.percent(t),
+                to_plain_datetime(wall).strftime(
+                    "%b %d" if is_day or (step < DAY and not wall % DAY) else form
+                ),
+            )
+            for t, wall in walls.items()
         ]
 
 
-class Mark(NamedTuple):
+class Stroke(NamedTuple):
     kind: str
     path: str
     title: str
@@ -72,24 +82,26 @@ class Chart:
     def _y(self, time: int) -> float:
         return round(100 - self.ys.percent(time), 2)
 
-    def marks(self) -> Iterator[Mark]:
+    def marks(self) -> Iterator[Stroke]:
         x, y = self.xs.percent, self._y
         first, last = max(self.xs.low, self.ys.low), min(self.now, self.ys.high)
         if first < last:
-            yield Mark("clock", f"M{x(first)} {y(first)}L{x(last)} {y(last)}", "Event time equals the clock")
+            yield Stroke(
+                "clock", f"M{x(first)} {y(first)}L{x(last)} {y(last)}", "Event time equals the clock"
+            )
         for commit in self.commits:
             foot, title = f"M{x(commit.committed_at)} {y(commit.low)}", _title(commit)
-            yield Mark("commit", f"{foot}V{y(commit.high)}", title)
+            yield Stroke("commit", f"{foot}V{y(commit.high)}", title)
             if commit.watermark is not None and commit.is_late:
-                yield Mark(
+                yield Stroke(
                     "late", f"{foot}V{y(min(commit.high, commit.watermark))}", f"{title}\nSome are late"
                 )
         if self.target is not None:
-            yield Mark("target", f"M0 {y(self.target)}H100", f"A task waits for {show_time(self.target)}")
+            yield Stroke("target", f"M0 {y(self.target)}H100", f"A task waits for {show_time(self.target)}")
         if self.steps:
             start = f"M{x(self.steps[0].at)} {y(self.steps[0].watermark)}"
             line = "".join(f"H{x(at)}V{y(watermark)}" for at, watermark in self.steps)
-            yield Mark("watermark", start + line + f"H{x(self.now)}" * self.trusted, "Watermark")
+            yield Stroke("watermark", start + line + f"H{x(self.now)}" * self.trusted, "Watermark")
 
     def cuts(self) -> Iterator[Cut]:
         for commit in self.commits:
@@ -110,8 +122,8 @@ class Chart:
 
 def draw(detail: Detail) -> Chart | None:
     """None when there is nothing to draw."""
-    row, history = detail.row, detail.history
-    steps, grain = list(history.steps), history.boundaries.granularity
+    row, history, zone = detail.row, detail.reading.history, detail.boundaries.zone
+    steps, grain = list(history.steps), detail.boundaries.granularity
     if not steps and row.watermark is not None and history.commits:
         steps = [Step(history.commits[-1].committed_at, row.watermark)]
     times = [commit.committed_at for commit in history.commits] or [step.at for step in steps]
@@ -132,7 +144,7 @@ def draw(detail: Detail) -> Chart | None:
     else:
         target = None
     x_pad, y_pad = (now - start) // 60, max((high - low) // 12, MINUTE)
-    xs, ys = Scale(start - x_pad, now + x_pad), Scale(low - y_pad, high + y_pad)
+    xs, ys = Scale(start - x_pad, now + x_pad, zone), Scale(low - y_pad, high + y_pad, zone)
     return Chart(xs, ys, commits, steps, target, now, trusted=row.watermark is not None)
 
 

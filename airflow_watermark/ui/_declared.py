@@ -14,7 +14,7 @@ _UNKNOWN = "{{ }}"
 
 
 @dataclass(frozen=True, slots=True)
-class Declared:
+class DeclaredTask:
     """What a Dag's code says of one task."""
 
     role: Role
@@ -31,7 +31,7 @@ class Declared:
         return self.connections is None or ref.conn_id in self.connections
 
 
-def declared_tasks(serialized: Mapping[str, Any]) -> dict[str, Declared]:
+def declared_tasks(serialized: Mapping[str, Any]) -> dict[str, DeclaredTask]:
     """This package's tasks in a serialized Dag, by id."""
     ours = ((_plain(task), role) for task in serialized["dag"].get("tasks", ()) if (role := _role(task)))
     return {task["task_id"]: _declared(task, role) for task, role in ours}
@@ -65,7 +65,7 @@ def _plain(value: Any) -> Any:
     return {key: _plain(item) for key, item in value.items()}
 
 
-def _declared(task: Mapping[str, Any], role: Role) -> Declared:
+def _declared(task: Mapping[str, Any], role: Role) -> DeclaredTask:
     templated = task.get("template_fields", ())
     arguments = {**task, **task.get("partial_kwargs", {})}
     if expansion := task.get("expand_input"):
@@ -83,7 +83,7 @@ def _declared(task: Mapping[str, Any], role: Role) -> Declared:
         conn_id = arguments.get(argument) or kind("").conn_id
         fixed = argument in templated and (conn_id is None or _literal(conn_id))
         connections = frozenset([conn_id]) if fixed else None
-    return Declared(role, refs, open_ended, connections)
+    return DeclaredTask(role, refs, open_ended, connections)
 
 
 def _kind_of(arguments: Collection[str]) -> type[TableRef]:

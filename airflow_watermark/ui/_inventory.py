@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from sqlalchemy import and_, func, or_, select
 from sqlalchemy.orm import Session
 
-from airflow_watermark._clock import now_millis
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.model.times import parse_instant, to_millis
 from airflow_watermark.runtime.compat.api_server import (
@@ -28,8 +27,7 @@ from airflow_watermark.runtime.compat.api_server import (
 from airflow_watermark.runtime.link import Role
 from airflow_watermark.runtime.records import why_stopped
 from airflow_watermark.sensors._base import WAITING_KEY
-from airflow_watermark.store.records import Record
-from airflow_watermark.ui._declared import Declared, declared_tasks, stored_refs, trigger_refs
+from airflow_watermark.ui._declared import DeclaredTask, declared_tasks, stored_refs, trigger_refs
 
 log = logging.getLogger(__name__)
 
@@ -68,21 +66,21 @@ class Waiter:
 class Inventory:
     uses: dict[TableRef, set[Use]] = field(default_factory=lambda: defaultdict(set))
     waiters: dict[TableRef, list[Waiter]] = field(default_factory=lambda: defaultdict(list))
-    #: By the table's UUID, or by its ref's id when the publisher could not load it.
-    records: dict[str, Record] = field(default_factory=dict)
+    #: The tasks for which only a run can tell all their tables.
+    open_ended: set[Use] = field(default_factory=set)
+    dag_ids: set[str] = field(default_factory=set)
     #: Why each Dag that will not run again will not.
     stopped_dags: dict[str, str] = field(default_factory=dict)
 
 
 class InventoryCache:
-    """Call it for the current inventory. Dags and records are parsed again only when they change."""
+    """Call it for the current inventory. Dags are parsed again only when they change."""
 
-    def __init__(self, records: Callable[[], dict[str, Record]]) -> None:
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._inventory = Inventory()
         self._expires = 0.0
-        self._dags: dict[tuple[Any, str], dict[str, Declared]] = {}
-        self._records = records
+        self._dags: dict[tuple[Any, str], dict[str, DeclaredTask]] = {}
 
     def __call__(self) -> Inventory:
         with self._lock:
@@ -95,7 +93,7 @@ class InventoryCache:
     def _load(self, session: Session) -> Inventory:
         dags = session.execute(select(DagModel.dag_id, DagModel.is_paused, DagModel.is_stale)).all()
         stopped = {dag.dag_id: why for dag in dags if (why := why_stopped(dag))}
-        inventory = Inventory(records=self._records(), stopped_dags=stopped)
+        inventory = Inventory(dag_ids={dag.dag_id for dag in dags}, stopped_dags=stopped)
         live = {dag.dag_id for dag in dags if not dag.is_stale}
         latest, waiting = _latest_versions(session), _waiting(session)
         latest = {dag_id: version for dag_id, version in latest.items() if dag_id in live}
@@ -108,6 +106,8 @@ class InventoryCache:
         triggers = {trigger.id: trigger for trigger in session.scalars(select(Trigger).where(_OUR_TRIGGERS))}
 
         for (dag_id, task_id), task in tasks.items():
+            if task.open_ended:
+                inventory.open_ended.add(Use(task.role, dag_id, task_id))
             for ref in task.refs:
                 inventory.uses[ref].add(Use(task.role, dag_id, task_id))
         for row in waiting:
@@ -122,15 +122,9 @@ class InventoryCache:
                 inventory.uses[ref].add(Use(Role.WAITS, row.dag_id, row.task_id))
         for ref, use in (*_past_waits(session, tasks), *_watchers(list(triggers.values()))):
             inventory.uses[ref].add(use)
-        now = now_millis()
-        for record in inventory.records.values():
-            publisher = tasks.get((record.dag_id or "", record.task_id or ""))
-            # An old record outlives its task, or the table's place in that task's list.
-            if record.dag_id and (not record.is_stale(now) or (publisher and publisher.open_ended)):
-                inventory.uses[record.ref].add(Use(Role.PUBLISHES, record.dag_id, record.task_id))
         return inventory
 
-    def _load_dags(self, session: Session, wanted: set[Any]) -> dict[Any, dict[str, Declared]]:
+    def _load_dags(self, session: Session, wanted: set[Any]) -> dict[Any, dict[str, DeclaredTask]]:
         model, known, self._dags = SerializedDagModel, self._dags, {}
         for chunk in _chunks([version for version in wanted if version]):
             hashes = select(model.dag_version_id, model.dag_hash).where(model.dag_version_id.in_(chunk))
@@ -142,7 +136,7 @@ class InventoryCache:
         return {version: tasks for (version, _), tasks in self._dags.items()}
 
 
-def _tasks_of(dag: SerializedDagModel) -> dict[str, Declared]:
+def _tasks_of(dag: SerializedDagModel) -> dict[str, DeclaredTask]:
     try:
         return declared_tasks(_decoded(dag.data))
     except (AttributeError, KeyError, TypeError):
@@ -178,7 +172,7 @@ def _waiting(session: Session) -> Sequence[Any]:
 
 
 def _awaited(
-    row: Any, task: Declared | None, trigger: Trigger | None
+    row: Any, task: DeclaredTask | None, trigger: Trigger | None
 ) -> tuple[list[TableRef], Mapping[str, Any]]:
     """The tables that a live task waits on, and what it has said of its target."""
     if trigger is not None:
@@ -191,13 +185,13 @@ def _awaited(
     return _said_refs(said, task) or ([] if task.open_ended else list(task.refs)), said
 
 
-def _said_refs(said: Mapping[str, Any], task: Declared) -> list[TableRef]:
+def _said_refs(said: Mapping[str, Any], task: DeclaredTask) -> list[TableRef]:
     # Users can write XComs through the API, so one may not name a connection that the Dag does not.
     return [ref for ref in stored_refs(said.get("tables")) if task.may_use(ref)]
 
 
 def _past_waits(
-    session: Session, tasks: Mapping[tuple[str, str], Declared]
+    session: Session, tasks: Mapping[tuple[str, str], DeclaredTask]
 ) -> Iterator[tuple[TableRef, Use]]:
     """What sensors waited on lately, where only a run can tell."""
     vague = {key: task for key, task in tasks.items() if task.role is Role.WAITS and task.open_ended}

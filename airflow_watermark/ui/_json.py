@@ -5,7 +5,9 @@ from typing import Any
 from airflow_watermark.model.tables import ref_to_dict
 from airflow_watermark.model.times import iso
 from airflow_watermark.status.scoring import Score
+from airflow_watermark.ui._commands import for_table
 from airflow_watermark.ui._detail import Detail
+from airflow_watermark.ui._partitions import PartitionLine
 from airflow_watermark.ui._row import Row
 
 
@@ -21,10 +23,16 @@ def row_json(row: Row) -> dict[str, Any]:
         "watermark": _time(row.watermark),
         "lag_seconds": None if row.lag is None else row.lag // 1000,
         "checked_at": _time(row.checked_at),
+        "live": row.is_live,
         "read_error": row.read_error,
+        "flags": row.flags,
         **_score_json(row.score),
-        "backfills": [{"start": iso(start), "end": iso(end)} for start, end in row.backfills],
+        "backfills": [
+            {"start": iso(start), "end": iso(end)}
+            for start, end in (row.status.backfills if row.status else ())
+        ],
         "dags": [use._asdict() for use in sorted(row.uses, key=str)],
+        "waiting_tasks_hidden": row.hides_tasks,
         "waiting_tasks": [
             {
                 "dag_id": waiter.dag_id,
@@ -43,11 +51,14 @@ def row_json(row: Row) -> dict[str, Any]:
 
 
 def detail_json(detail: Detail) -> dict[str, Any]:
-    history, volumes = detail.history, detail.volumes
+    reading, history, report = detail.reading, detail.reading.history, detail.reading.report
     return {
         **row_json(detail.row),
-        "history_pending": detail.pending,
-        "history_error": detail.error,
+        "history_pending": reading.live is None,
+        "history_error": reading.history_error,
+        "ledger_error": detail.ledger_error,
+        "commands": [command._asdict() for command in for_table(detail)],
+        "window": report and {"start": iso(report.window.start), "end": iso(report.window.end)},
         "watermarks": [{"at": iso(at), "watermark": iso(watermark)} for at, watermark in history.steps],
         "commits": [
             {
@@ -59,19 +70,9 @@ def detail_json(detail: Detail) -> dict[str, Any]:
             }
             for commit in history.commits
         ],
-        "partitions": [
-            {
-                "start": iso(partition.start),
-                "end": iso(partition.end),
-                "state": partition.phase,
-                "rows": partition.rows,
-                "late_rows": partition.late_rows,
-                "expected_rows": partition.expected_rows,
-                "ready_at": _time(partition.ready_at),
-            }
-            for partition in detail.partitions
-        ],
-        "days": [_day_json(*day) for day in detail.days],
+        "partitions": [_partition_json(detail, line) for line in detail.partitions],
+        "partition": reading.opened and _partition_json(detail, reading.opened),
+        "days": [_day_json(*day) for day in (report.days if report else ())],
         "source_count": detail.source_count,
         "sources": [
             {
@@ -79,13 +80,25 @@ def detail_json(detail: Detail) -> dict[str, Any]:
                 "progress": _time(source.progress),
                 "last_seen": _time(source.last_seen),
                 "idle": source.idle,
-                "slowest": source is detail.laggard,
-                "rows": volumes[source.name].rows if source.name in volumes else None,
-                "usual_rows": volumes[source.name].usual if source.name in volumes else None,
+                "slowest": is_slowest,
+                "stalled": is_stalled,
+                "rows": volume and volume.rows,
+                "usual_rows": volume and volume.usual,
             }
-            for source in detail.sources
+            for source, is_slowest, is_stalled, volume in detail.sources
         ],
         "settings": [setting._asdict() for setting in history.settings],
+    }
+
+
+def _partition_json(detail: Detail, line: PartitionLine) -> dict[str, Any]:
+    return {
+        **line.partition.to_dict(),
+        "reason": detail.reason(line),
+        "fully_counted": line.is_fully_counted,
+        "maybe_late_rows": line.maybe_late_rows,
+        "expected_rows": detail.expected_rows(line),
+        "ready_at": _time(detail.row.ready_at(line.end)),
     }
 
 

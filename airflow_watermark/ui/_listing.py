@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from fastapi import Query
 
 from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import connection_key
 from airflow_watermark.status.scoring import Score, Verdict
-from airflow_watermark.ui._row import Row
+from airflow_watermark.ui._row import FAULTS, Flag, Row
 
 _RANK = {state: rank for rank, state in enumerate(State)}
 #: A row with no value comes last, whichever way the column is sorted.
@@ -25,11 +26,12 @@ _KEYS: Mapping[str, Callable[[Row], Any]] = {
 
 
 @dataclass
-class Listing:
+class TableQuery:
     """Its fields are the query's parameters."""
 
     q: str = ""
     state: State | None = None
+    flag: Flag | None = None
     dag_id: str = ""
     task_id: str = ""
     #: A column, with a minus in front for highest first. The default is "state", which is worst first.
@@ -44,7 +46,8 @@ class Listing:
         counts = Counter(row.state for row in found)
         key = _KEYS[self.sort.lstrip("-") or "state"]
         # Sorting is stable, so this decides between equals.
-        shown = sorted((row for row in found if self.state in (None, row.state)), key=_urgency)
+        chosen = (row for row in found if self.state in (None, row.state) and self.flag in (None, *row.flags))
+        shown = sorted(chosen, key=_urgency)
         known = sorted((row for row in shown if key(row) is not None), key=key, reverse=self.sort[:1] == "-")
         states = {state: counts[state] for state in (*State, None) if state in counts}
         return known + [row for row in shown if key(row) is None], states
@@ -61,3 +64,16 @@ def _lateness(score: Score | None) -> tuple[int, float] | None:
 
 def _urgency(row: Row) -> tuple[bool, int, str, str]:
     return not row.held, -(row.lag or 0), row.ref.table, row.id
+
+
+def flag_counts(rows: Sequence[Row]) -> dict[Flag, int]:
+    return {flag: sum(flag in row.flags for row in rows) for flag in Flag}
+
+
+def outages(rows: Sequence[Row]) -> list[list[Row]]:
+    """The tables that could not be read, for each connection of which any is unreachable or several fail."""
+    groups: dict[object, list[Row]] = {}
+    for row in rows:
+        if row.state in FAULTS or row.read_error:
+            groups.setdefault(connection_key(row.ref), []).append(row)
+    return [group for group in groups.values() if group[1:] or group[0].state is State.UNREACHABLE]

@@ -2,21 +2,33 @@
 
 import re
 from collections.abc import Iterable
+from datetime import UTC
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
-from airflow_watermark.model.boundaries import Boundaries
+from airflow_watermark._clock import now_millis
 from airflow_watermark.model.status import State
 from airflow_watermark.model.tables import TableRef, given_fields
-from airflow_watermark.model.times import DAY, MINUTE, SECOND, show_duration, show_time, to_plain_datetime
+from airflow_watermark.model.times import (
+    DAY,
+    MINUTE,
+    SECOND,
+    in_zone,
+    iso,
+    offset_at,
+    show_duration,
+    show_time,
+    to_plain_datetime,
+)
 from airflow_watermark.status.remedies import ALL_WELL
+from airflow_watermark.ui._commands import for_partition, for_table
 from airflow_watermark.ui._inventory import Use, Waiter
-from airflow_watermark.ui._partitions import Partition
 from airflow_watermark.ui._row import Row
 
 _TONES = {
@@ -25,6 +37,7 @@ _TONES = {
     State.ROLLED_BACK: "bad",
     State.PUBLISHER_NOT_RUNNING: "bad",
     State.MISSING: "warn",
+    State.NOT_SET_UP: "warn",
     State.HELD: "warn",
     State.WARMING_UP: "info",
     State.IDLE: "info",
@@ -54,43 +67,48 @@ def _shorten_names(reason: str) -> str:
     return re.sub(r'"((?:[^"\\]|\\.)*)"', lambda quoted: f'"{_shorten(quoted[1])}"', reason)
 
 
-def _partition(start: int, boundaries: Boundaries) -> str:
-    form = "%Y-%m-%d" if boundaries.granularity == DAY else "%Y-%m-%d %H:%M"
-    return to_plain_datetime(start).astimezone(boundaries.zone).strftime(form)
-
-
-def _runs(partitions: Iterable[Partition], boundaries: Boundaries) -> str:
-    """Their names, with neighbours given as a range."""
-    runs: list[list[Partition]] = []
-    for partition in partitions:
-        if not runs or runs[-1][-1].end != partition.start:
-            runs.append([])
-        runs[-1].append(partition)
-    ends = (dict.fromkeys((run[0].start, run[-1].start)) for run in runs)
-    return ", ".join(" through ".join(_partition(start, boundaries) for start in pair) for pair in ends)
-
-
 def _percent(share: float) -> str:
     """Three digits, however small it is."""
     return f"{Decimal(f'{100 * share:.3g}'):f}%"
 
 
-def _soon(time: int, now: int) -> str:
-    """Rounded up to the minute, with its date unless that is today's."""
-    time += -time % MINUTE
-    return to_plain_datetime(time).strftime("%H:%M UTC") if time // DAY == now // DAY else show_time(time)
+@pass_context
+def _time(context: Context, time: int) -> str:
+    return show_time(time - time % SECOND, context["zone"])
 
 
-def _cell_label(start: int, boundaries: Boundaries) -> str:
-    local = to_plain_datetime(start).astimezone(boundaries.zone)
-    begins_day = boundaries.granularity == DAY or not (local.hour or local.minute)
-    return local.strftime("%b %d" if begins_day else "%H:%M")
+@pass_context
+def _local(context: Context, time: int, form: str) -> str:
+    return to_plain_datetime(time + offset_at(time, context["zone"])).strftime(form)
 
 
-def _sentence(clause: str) -> str:
+@pass_context
+def _clock(context: Context, time: int) -> str:
+    """To the minute, with its date unless that is today's."""
+    day, today = (_local(context, each, "%Y-%m-%d") for each in (time, context["now"]))
+    return _local(
+        context,
+        time,
+        "%H:%M" if day == today else "%b %d %H:%M" if day[:4] == today[:4] else "%Y-%m-%d %H:%M",
+    )
+
+
+@pass_context
+def _partition(context: Context, start: int) -> str:
+    is_daily = context["detail"].boundaries.granularity == DAY
+    return _local(context, start, "%Y-%m-%d" if is_daily else "%Y-%m-%d %H:%M")
+
+
+@pass_context
+def _zoned(context: Context, text: str) -> str:
+    return in_zone(text, context["zone"])
+
+
+@pass_context
+def _sentence(context: Context, clause: str) -> str:
     # A clause that opens with a setting's or a table's name keeps its spelling.
     first = clause.partition(" ")[0]
-    return (clause[:1].upper() + clause[1:] if first.isalpha() else clause).rstrip(".") + "."
+    return _zoned(context, clause[:1].upper() + clause[1:] if first.isalpha() else clause).rstrip(".") + "."
 
 
 def _remedy(text: str) -> Markup:
@@ -139,24 +157,25 @@ _templates.filters.update(
     address=_address,
     airflow_url=_airflow_url,
     by_task=_by_task,
-    clock=lambda millis, form="%H:%M": to_plain_datetime(millis).strftime(form),
-    day=lambda millis, zone: to_plain_datetime(millis).astimezone(zone).strftime("%b %d"),
+    clock=_clock,
     duration=lambda millis: show_duration(max(0, millis)),
-    cell_label=_cell_label,
+    iso=iso,
+    local=_local,
     number="{:,}".format,
     partition=_partition,
     percent=_percent,
     remedy=_remedy,
-    runs=_runs,
     row_tone=_row_tone,
     shorten=_shorten,
     shorten_names=_shorten_names,
     sentence=_sentence,
-    soon=_soon,
-    time=lambda millis: show_time(millis - millis % SECOND),
+    time=_time,
     tone=_state_tone,
+    zoned=_zoned,
 )
+_templates.globals.update(table_commands=for_table, partition_commands=for_partition, MINUTE=MINUTE)
 
 
 def render(name: str, **values: Any) -> str:
-    return _templates.get_template(name).render(values)
+    """All of a view's times are in one ``zone``."""
+    return _templates.get_template(name).render({"zone": UTC, "now": now_millis(), **values})

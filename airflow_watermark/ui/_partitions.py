@@ -1,90 +1,88 @@
-"""The newest partitions of a table, each with what is known of its rows."""
+"""The partitions that a table's page lists. Their states and counts are those of ``get_partitions``."""
 
-from enum import StrEnum
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from airflow_watermark.status.history import TableHistory
+from airflow_watermark.model.holds import Range
+from airflow_watermark.model.results import Partition
+from airflow_watermark.model.status import Status, time_of
+from airflow_watermark.model.times import parse_instant, to_millis
+from airflow_watermark.status.partitions import boundaries_of
 from airflow_watermark.store.contract import PartitionRecord
-from airflow_watermark.ui._row import Row
 
 _PARTITIONS = 24
-#: However far behind a table is, the strip keeps some finalized partitions in view.
+#: However far behind a table is, some released partitions stay in view.
 _MOST_OPEN = 16
+LATE = "late"
 
 
-class Phase(StrEnum):
-    OPEN = "open"
-    HELD = "held"
-    FINALIZED = "finalized"
-    UNKNOWN = "late rows unknown"
-    LATE = "received late rows"
-    MAYBE_LATE = "may have late rows"
+@dataclass(frozen=True)
+class Selection:
+    """Its fields are the query's parameters. Times are in the table's zone, unless they name one."""
+
+    start: str = ""
+    end: str = ""
+    #: A state, a basis, or "late".
+    only: str = ""
+    #: Any time within the one partition to tell all about.
+    partition: str = ""
+
+    def span(self, status: Status, now: int) -> Range:
+        boundaries, watermark = boundaries_of(status), time_of(status)
+        reach = (_MOST_OPEN - 1) * boundaries.granularity
+        end = boundaries.after(now if watermark is None or self.start else min(now, watermark + reach))
+        if self.end.strip():
+            end = parse_instant(self.end, boundaries.zone, what="end")
+        if self.start.strip():
+            return Range(parse_instant(self.start, boundaries.zone, what="start"), end)
+        start = end
+        for _ in range(_PARTITIONS):
+            start = boundaries.floor(start - 1)
+            if status.valid_from is not None and start <= status.valid_from:
+                break
+        return Range(start, end)
+
+    def opened(self, status: Status) -> Range | None:
+        if not self.partition.strip():
+            return None
+        boundaries = boundaries_of(status)
+        time = parse_instant(self.partition, boundaries.zone, what="partition")
+        return Range(boundaries.floor(time), boundaries.after(time))
 
 
-class Partition(NamedTuple):
+class PartitionLine(NamedTuple):
     start: int
     end: int
-    phase: Phase
-    #: None is unknown.
-    rows: int | None
-    late_rows: int | None
-    #: Whether ``rows`` is a true count.
-    exact: bool
-    expected_rows: int | None
-    ready_at: int | None
+    partition: Partition
+    #: Whether its rows are a true count.
+    is_exact: bool
+    #: Whether every commit that could have had late rows for it was counted.
+    is_fully_counted: bool
+    #: At most this many more came late, in rewrites and upserts.
+    maybe_late_rows: int
+    #: Whether it is released, and ends before the first rows that were counted.
+    is_before_rows: bool
+
+    @property
+    def kinds(self) -> list[str]:
+        """What ``Selection.only`` can pick it by."""
+        each = self.partition
+        return [each.state.value, *filter(None, [each.basis]), *[LATE] * bool(each.late_rows)]
 
 
-def partitions(history: TableHistory, row: Row) -> list[Partition]:
-    """Oldest first."""
-    boundaries, counts, watermark = history.boundaries, history.counts, row.watermark
-    records = {record.start: record for record in counts.partitions} if counts else {}
-    outlook = counts.outlook if counts else None
-    expected = {each.start: each.expected for each in outlook.partitions} if outlook else {}
-    latest = row.now if watermark is None else watermark + (_MOST_OPEN - 1) * boundaries.granularity
-    end, found = boundaries.after(min(row.now, latest)), list[Partition]()
-    while len(found) < _PARTITIONS:
-        start = boundaries.floor(end - 1)
-        if history.valid_from is not None and start < history.valid_from:
-            break
-        unseen = counts is not None and counts.unseen_until is not None and start <= counts.unseen_until
-        record = records.get(start) or PartitionRecord(start=start, end=end, gap=unseen)
-        is_open = watermark is None or watermark < end
-        phase, rows = (
-            Phase.OPEN if is_open else _closed_phase(record, history),
-            record.rows + record.changed_rows,
-        )
-        if not is_open and row.is_withheld(start, end):
-            phase = Phase.HELD
-        found.append(
-            Partition(
-                start,
-                end,
-                phase,
-                rows if counts and (rows or not record.gap) else None,
-                record.late_rows if counts and phase is not Phase.UNKNOWN else None,
-                record.exact and not record.gap and not record.changed_rows,
-                expected.get(start) if is_open else None,
-                row.ready_at(end),
-            )
-        )
-        end = start
-    return found[::-1]
-
-
-def _closed_phase(record: PartitionRecord, history: TableHistory) -> Phase:
-    if record.late_rows:
-        return Phase.LATE
-    # The ledger counts a file that it did not open at its two ends. Late rows may lie between them.
-    between = not record.exact and any(
-        low < record.start and record.end <= min(high, commit.watermark)
-        for commit in history.commits
-        if commit.watermark is not None
-        for low, high in commit.spans
-    )
-    if record.maybe_late_rows or between:
-        return Phase.MAYBE_LATE
-    if history.counts is None:
-        return Phase.UNKNOWN if history.is_published else Phase.FINALIZED
-    unseen_until = history.counts.unseen_until
-    unseen = unseen_until is not None and (record.released_at or record.end) <= unseen_until
-    return Phase.UNKNOWN if unseen else Phase.FINALIZED
+def lines_of(
+    partitions: Iterable[Partition], records: Mapping[int, PartitionRecord], unseen_until: int | None
+) -> Iterator[PartitionLine]:
+    """``records`` reach at least as far back as the partitions."""
+    first = min((each.start for each in records.values() if each.rows or each.changed_rows), default=None)
+    for each in partitions:
+        start, end = to_millis(each.start), to_millis(each.end)
+        record = records.get(start) or PartitionRecord(start, end)
+        is_released = each.basis is not None
+        is_unseen = unseen_until is not None and is_released and (record.released_at or end) <= unseen_until
+        is_counted = each.rows is not None and not record.gap and not is_unseen
+        # Each partition that the watermark passes gets a record, but for those before its first value.
+        is_before = is_released and is_counted and start not in records and (first is None or end <= first)
+        is_exact = record.exact and not record.gap and not record.changed_rows
+        yield PartitionLine(start, end, each, is_exact, is_counted, record.maybe_late_rows, is_before)

@@ -132,8 +132,11 @@ def overlap(a, b):
     )
 
 
-def test_a_fresh_record_hides_nothing(tab):
+def test_a_record_says_how_old_it_is_and_an_opened_table_is_read(tab):
     tab.overview("browse_ lake.")
+    for name in CHANGED:
+        expect(tab.row(name).locator(".age")).to_contain_text("As of the last publish")
+    expect(tab.row("tagged").locator(".age")).to_have_text(re.compile("Read .* ago"))
     for name, state in {
         "rolled": "Rolled back",
         "dropped": "Missing",
@@ -144,8 +147,8 @@ def test_a_fresh_record_hides_nothing(tab):
         "ended": "Idle",
         "fine": "Advancing",
     }.items():
-        expect(tab.row(name).locator(".badge")).to_have_text(state)
-        expect(tab.row(name).locator(".age")).to_have_text(re.compile("Read .* ago"))
+        tab.open(name)
+        expect(tab.find(".summary .badge")).to_have_text(state)
 
 
 def test_a_task_that_waits_for_a_tag_is_held(tab):
@@ -157,16 +160,18 @@ def test_a_task_that_waits_for_a_tag_is_held(tab):
 
 def test_a_late_row_is_not_forgotten_when_its_snapshot_expires(tab, scene):
     tab.open("expired")
-    cell = tab.find(f'.strip [title^="{scene.hour - timedelta(hours=2):%F %R}"]')
-    expect(cell).to_have_class(re.compile("late|unknown"))
+    line = tab.find(
+        "#partitions tr", has=tab.page.get_by_role("link", name=f"{scene.hour - timedelta(hours=2):%F %R}")
+    )
+    expect(line.locator("[data-label=Late]")).to_have_text(re.compile("1|Unknown"))
 
 
 def test_back_and_forward_retrace_each_step(tab):
-    tab.overview("browse_")
+    tab.overview("browse_ many.")
     steps = [
         ("Missing", tab.find(".chip[aria-current]"), "Missing"),
-        ("Table", tab.names.first, "lake.dropped"),
-        ("Next", tab.names.first, "many.t49"),
+        ("Table", tab.names.first, "many.t00"),
+        ("Next", tab.names.first, "many.t50"),
         ("many.t54", tab.find("main h1"), "many.t54"),
     ]
     for link, element, text in steps:
@@ -206,8 +211,7 @@ def test_the_view_survives_a_reload_and_the_breadcrumb_but_not_the_navigations_e
 
 def test_a_late_day_is_named_in_the_tables_zone(tab, scene):
     tab.open("tokyo")
-    expect(tab.find(".strip .late")).to_have_text(f"{scene.late_day:%b %d}")
-    expect(tab.find(".named")).to_have_text(f"Received late rows: {scene.late_day:%F}")
+    expect(tab.find("#late")).to_have_text(f"Late rows in 30 days: {scene.late_day:%F} (1)")
 
 
 @pytest.mark.parametrize("width", [420, 700])
@@ -222,7 +226,6 @@ def test_a_narrow_window_hides_and_overprints_nothing(tab, width):
     labels = tab.boxes(".chart text")
     assert min(box["height"] for box in labels) >= 11
     assert not any(overlap(*pair) for pair in combinations(labels, 2))
-    assert tab.find(".strip li").evaluate_all("cells => cells.every(c => c.scrollWidth <= c.clientWidth)")
     assert tab.find("#sources .scroll").evaluate("list => list.scrollHeight <= list.clientHeight")
 
 
@@ -238,8 +241,7 @@ def test_updates_go_on_under_a_selection_and_agree_with_status(tab, airflow):
 
     expect(tab.find("#reason")).to_contain_text("Dag 'browse_publisher' is paused")
     assert tab.find("body").evaluate("() => getSelection().toString().trim()") == "eu"
-    tab.overview("browse_lake lake.")
     for entry in json.loads(printed):
-        row = tab.find("tbody tr", has_text=entry["table"])
-        expect(row.locator(".badge")).to_have_text(entry["state"], ignore_case=True)
-        expect(row.locator(".reason")).to_contain_text(entry["reason"], ignore_case=True)
+        tab.open(entry["table"].removeprefix("lake."))
+        expect(tab.find(".summary .badge")).to_have_text(entry["state"], ignore_case=True)
+        expect(tab.find("#reason")).to_contain_text(entry["reason"], ignore_case=True)

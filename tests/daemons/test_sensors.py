@@ -173,7 +173,7 @@ def test_soft_fail_rides_out_an_outage_and_fails_if_it_lasts_to_the_timeout(airf
 def test_an_hourly_run_waits_for_its_own_time_and_for_its_table_to_exist(airflow, scene):
     run = airflow.wait(lambda: airflow.api.runs("sensors_hourly"), "the scheduled run")[0]
     task, hour = ("sensors_hourly", run["dag_run_id"], "wait"), at(run["logical_date"])
-    airflow.wait_for_log(*task, "does not exist yet", count=2)
+    airflow.wait_for_log(*task, "does not exist", count=2)
 
     scene.lake.create("lake.hourly")
     publish(scene.lake, "lake.hourly", hour)

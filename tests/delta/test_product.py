@@ -73,7 +73,7 @@ def test_a_deferred_sensor_is_released_by_a_publish(delta):
         trigger = revived(raised.value.trigger)
         lines, event = logged(trigger), asyncio.create_task(fire(trigger))
         await until(lambda: lines)
-        assert "does not exist yet" in lines[0]
+        assert "does not exist" in lines[0]
         publish(delta, "11:20")
         return await event
 

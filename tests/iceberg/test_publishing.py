@@ -360,7 +360,7 @@ def test_a_newer_format_is_refused_even_by_a_reset(lake, hook):
 
 def test_a_missing_table_has_no_watermark_and_cannot_be_published(lake, hook):
     assert hook.get_watermark(ORDERS) is None
-    assert hook.get_status(ORDERS).reason.endswith("does not exist yet in catalog 'iceberg_default'")
+    assert hook.get_status(ORDERS).reason.endswith("does not exist in catalog 'iceberg_default'")
     for typed in ("lake.a,lake.b", "`lake`.`orders`"):
         assert "give one table, without quotes" in hook.get_status(typed).reason
     with pytest.raises(TableNotFoundError, match=ORDERS):

@@ -105,7 +105,7 @@ def test_the_log_changes_only_when_something_does(lake):
         assert not any(sensor.poke(context()) for _ in range(3))
 
     missing, unpublished, waiting = lines
-    assert "does not exist yet" in missing
+    assert "does not exist" in missing
     assert "publisher is not running" in unpublished
     for part in (
         "Waiting for 2026-03-01 10:30",

@@ -2,7 +2,6 @@
 
 import re
 import threading
-from dataclasses import replace
 
 import pytest
 from sqlalchemy import event
@@ -15,7 +14,7 @@ from airflow_watermark.model.tables import IcebergTable
 from airflow_watermark.model.times import DAY, HOUR, MINUTE, to_millis
 from airflow_watermark.store.contract import PartitionRecord, Update
 from airflow_watermark.store.ledger.location import default_file, open_ledger
-from airflow_watermark.ui import _ledger, _readings
+from airflow_watermark.ui import _ledger, _reads
 from demo.processes import wait_until
 from tests.support.lake import at
 
@@ -34,7 +33,7 @@ def remember(lake, name="lake.orders", **update):
 def published(site, lake, name="lake.orders", **settings):
     lake.create(name, **settings)
     lake.append("11:10", "11:20", name=name, committed="11:55")
-    site.publish(lake, "12:00", name)
+    site.publish(lake, "11:56", name)
 
 
 def hour(days_ago, late_rows, goal):
@@ -43,14 +42,8 @@ def hour(days_ago, late_rows, goal):
     return PartitionRecord(start=start, end=start + HOUR, **figures)
 
 
-def listed(site, **query):
-    """By name, once the ledger has been read too."""
-    wait_until(lambda: any(t["verdict"] for t in site.tables().values()), "the ledger", interval=0.02)
-    return site.tables(**query)
-
-
 def phases(detail):
-    return {p["start"][11:16]: p["state"] for p in detail["partitions"]}
+    return {p["start"][11:16]: (p["state"], p["late_rows"], p["fully_counted"]) for p in detail["partitions"]}
 
 
 def test_every_format_shows_its_rows_late_share_and_waits(site, any_table):
@@ -61,10 +54,10 @@ def test_every_format_shows_its_rows_late_share_and_waits(site, any_table):
         any_table.append(*times, committed=committed)
         site.publish_table(any_table.ref, committed, **SETTINGS)
 
-    detail, (row,) = site.detail(any_table.ref), listed(site).values()
+    detail, (row,) = site.detail(any_table.ref), site.tables().values()
 
     assert [(p["state"], p["rows"], p["late_rows"]) for p in detail["partitions"][-4:]] == [
-        ("received late rows", 4, 1),
+        ("ready", 4, 1),
         ("open", 4, 0),
         ("open", 0, 0),
         ("open", 0, 0),
@@ -78,9 +71,9 @@ def test_every_format_shows_its_rows_late_share_and_waits(site, any_table):
 @pytest.mark.parametrize(
     ("before_expiry", "after_expiry", "phase"),
     [
-        (True, False, "received late rows"),
-        (False, True, "late rows unknown"),
-        (False, False, "late rows unknown"),
+        (True, False, ("ready", 1, True)),
+        (False, True, ("ready", 0, False)),
+        (False, False, ("ready", 0, False)),
     ],
 )
 def test_a_late_row_outlives_its_snapshot(site, lake, before_expiry, after_expiry, phase):
@@ -98,7 +91,9 @@ def test_a_late_row_outlives_its_snapshot(site, lake, before_expiry, after_expir
     assert phases(site.detail(ORDERS))["08:00"] == phase
 
 
-@pytest.mark.parametrize(("committed", "phase"), [("12:01", "finalized"), ("11:30", "late rows unknown")])
+@pytest.mark.parametrize(
+    ("committed", "phase"), [("12:01", ("ready", 0, True)), ("11:30", ("ready", 0, False))]
+)
 def test_commits_that_go_uncounted_for_long_leave_late_rows_unknown(site, lake, committed, phase):
     lake.create()
     lake.append("11:10", committed="11:15")
@@ -119,7 +114,7 @@ def test_tables_sort_by_how_far_they_miss_their_goal(site, lake):
         published(site, lake, name)
         remember(lake, name, partitions=records, drop_partitions_from=0)
 
-    tables = listed(site, sort="-goal")
+    tables = site.tables(sort="-goal")
 
     assert [(name, table["late_share"], table["verdict"]) for name, table in tables.items()] == [
         ("lake.misses_by_far", 0.01, "missed"),
@@ -133,12 +128,18 @@ def test_tables_sort_by_how_far_they_miss_their_goal(site, lake):
         assert all(
             detail[key] == table[key] for key in ("late_share", "late_share_at_most", "goal", "verdict")
         )
-    assert site.html().count("misses its goal") == 2
+    assert site.html().count("missed its goal") == 2 and "Missed their goal <b>2<" in site.html()
+    assert site.list()["flags"]["missed"] == 2
+    assert (
+        set(site.tables(flag="missed"))
+        == set(site.tables(q="missed"))
+        == {"lake.misses", "lake.misses_by_far"}
+    )
     assert "Missed the goal on:</b> Feb 28</p>" in site.html(IcebergTable("lake.misses"))
 
 
 def test_the_forecast_is_shown_for_partitions_sources_and_tasks_until_it_no_longer_stands(site, lake):
-    published(site, lake, source_column="shard")
+    published(site, lake, source_column="shard", completeness="99%", window_commits=None, valid_from="off")
     outlook = Outlook(
         as_of=NOON,
         goal=0.99,
@@ -149,12 +150,12 @@ def test_the_forecast_is_shown_for_partitions_sources_and_tasks_until_it_no_long
     remember(lake, documents={OUTLOOK: outlook.encode()})
     site.wait(ORDERS, "12:00")
 
-    row, detail = listed(site)["lake.orders"], site.detail(ORDERS)
+    row, detail = site.tables()["lake.orders"], site.detail(ORDERS)
 
     awaited, (source,) = detail["partitions"][-2], detail["sources"]
     assert (awaited["rows"], awaited["expected_rows"], source["rows"], source["usual_rows"]) == (2, 5, 2, 7)
     assert awaited["ready_at"] == row["waiting_tasks"][0]["ready_at"] == "2026-03-01T12:20:00Z"
-    assert [html.count("Ready about 12:20 UTC") for html in (site.html(), site.html(ORDERS))] == [1, 3]
+    assert [html.count("Ready about 12:20") for html in (site.html(), site.html(ORDERS))] == [1, 3]
 
     site.inventory.stopped_dags["publisher"] = "paused"
     assert "Ready about" not in site.html() + site.html(ORDERS)
@@ -170,32 +171,42 @@ def test_an_open_backfill_holds_its_partitions_and_their_tasks(site, lake):
 
     assert detail["backfills"] == [{"start": "2026-03-01T08:00:00Z", "end": "2026-03-01T10:00:00Z"}]
     assert [task["held"] for task in detail["waiting_tasks"]] == [True, False]
-    assert [phases(detail)[hour] for hour in ("08:00", "09:00", "10:00")] == ["held", "held", "finalized"]
+    assert [phases(detail)[hour][0] for hour in ("08:00", "09:00", "10:00")] == ["held", "held", "ready"]
     assert "backfill end" in detail["remedy"] and 'id="backfills"' in site.html(ORDERS)
     assert "badge good" not in site.html()
+    row = site.tables()["lake.orders"]
+    assert all(row[key] == detail[key] for key in ("reason", "remedy", "backfills", "waiting_tasks"))
 
 
 def test_a_ledger_that_is_down_is_said_so_and_the_rest_works(site, lake):
     published(site, lake)
+    site.wait(ORDERS)
     default_file().write_bytes(b"not a database" * 100)
 
-    assert "is corrupt" in wait_until(lambda: site.list()["ledger_error"], "the fault", interval=0.02)
+    assert "is corrupt" in site.list()["ledger_error"]
     detail = site.detail(ORDERS)
     assert (detail["state"], detail["watermark"]) == ("advancing", "2026-03-01T11:00:00Z")
-    assert (len(detail["commits"]), phases(detail)["10:00"], detail["days"]) == (1, "late rows unknown", [])
+    assert (len(detail["commits"]), phases(detail)["10:00"], detail["days"]) == (
+        0,
+        ("ready", None, False),
+        [],
+    )
     assert all(
         re.search('id="ledger">The ledger .* is corrupt', html) for html in (site.html(), site.html(ORDERS))
     )
 
 
+@pytest.mark.parametrize("patience", [0.05])
 def test_a_hung_ledger_holds_up_no_request(site, lake, monkeypatch):
     published(site, lake)
     answer = threading.Event()
-    monkeypatch.setattr(_ledger, "load_folded", lambda database, since: answer.wait() and {})
+    monkeypatch.setattr(_ledger, "load_records", lambda database: answer.wait() and {})
+    site.wait(ORDERS)
     try:
-        assert site.tables()["lake.orders"]["state"] == "advancing"
-        site.ticker.now += _readings.UNANSWERED_AFTER + 1
+        assert "data-pending" in site.client.get("/view").text
+        site.ticker.now, site.ticker.step = _reads.UNANSWERED_AFTER + 1, 0
         assert "has not answered" in site.list()["ledger_error"]
+        assert site.tables()["lake.orders"]["watermark"] == "2026-03-01T11:00:00Z"
     finally:
         answer.set()
     wait_until(lambda: not site.list()["ledger_error"], "the answer", interval=0.02)
@@ -204,7 +215,7 @@ def test_a_hung_ledger_holds_up_no_request(site, lake, monkeypatch):
 def test_a_server_with_another_ledger_than_the_publishers_says_so(site, lake, supervisor):
     published(site, lake)
     supervisor.variables["airflow_watermark.ledger"] = '{"version": 1, "id": "theirs", "name": "elsewhere"}'
-    fault = wait_until(lambda: site.list()["ledger_error"], "the fault", interval=0.02)
+    fault = site.list()["ledger_error"]
     assert "through the connection watermark_ledger" in fault
 
 
@@ -218,10 +229,14 @@ def test_more_tables_take_no_more_queries(site, lake):
     for names in (["lake.a"], ["lake.b", "lake.c", "lake.d"]):
         for name in names:
             published(site, lake, name, store="ledger")
-        site.ticker.now += 1000
+            # No publisher records this one, so it is read live.
+            lake.create(
+                f"{name}_foreign", event_time_column=None, window_commits=None, read_from="kafka-connect"
+            )
+            site.reads(IcebergTable(f"{name}_foreign"))
         event.listen(Engine, "before_cursor_execute", note)
         try:
-            assert {table["state"] for table in listed(site).values()} == {"advancing"}
+            assert {table["state"] for table in site.tables().values()} == {"advancing", "warming up"}
         finally:
             event.remove(Engine, "before_cursor_execute", note)
         counts.append(len(queries))
@@ -239,11 +254,13 @@ def test_a_lost_ledger_has_its_own_remedy(site, lake, hook, supervisor, tmp_path
 
 def test_the_days_are_those_of_the_tables_zone(site, lake):
     published(site, lake, granularity="1d", timezone="Asia/Tokyo")
-    first = to_millis(at("2026-01-30T15:00"))
+    first = to_millis(at("2026-01-31T15:00"))
     days = [hour(0, 50, 0.99)._replace(start=start, end=start + DAY) for start in (first - DAY, first)]
     remember(lake, partitions=days, drop_partitions_from=0)
     detail = site.detail(ORDERS)
-    assert (len(detail["days"]), detail["days"][0]["late_rows"], detail["verdict"]) == (30, 50, "missed")
+    assert (len(detail["days"]), detail["days"][0]["late_rows"], detail["verdict"]) == (29, 50, "missed")
+    assert detail["window"]["start"] == "2026-01-31T00:00:00Z"
+    assert "From 2026-01-31 09:00 +09:00" in site.html(ORDERS)
 
 
 def test_rows_that_nothing_counts_are_unknown(site, lake):
@@ -253,7 +270,7 @@ def test_rows_that_nothing_counts_are_unknown(site, lake):
     site.wait(ORDERS)
     detail = site.detail(ORDERS)
     closed, following = detail["partitions"][-3:-1]
-    assert (closed["state"], closed["late_rows"], following["rows"]) == ("late rows unknown", None, None)
+    assert (closed["state"], closed["late_rows"], following["rows"]) == ("ready", None, None)
     assert detail["days"][-1]["late_rows"] is None and "0 of 0" not in site.html(ORDERS)
 
 
@@ -268,7 +285,8 @@ def test_a_task_that_no_run_has_declared_for_is_told_so(site, lake):
 def test_a_quiet_time_does_not_hide_a_task_that_is_stuck(site, lake):
     published(site, lake)
     lake.set(completeness="99%", window_commits="")
-    site.inventory.records = {k: replace(r, state=State.IDLE) for k, r in site.inventory.records.items()}
+    key = str(lake.load().metadata.table_uuid)
+    site.record(ORDERS, key=key, at=NOON + MINUTE, watermark=NOON - HOUR, state=State.IDLE)
     assert site.detail(ORDERS)["remedy"].startswith("Nothing is wrong. No rows are usual")
     site.wait(ORDERS, "09:00")
     assert "still waits" in site.detail(ORDERS)["remedy"]

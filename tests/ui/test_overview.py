@@ -10,8 +10,8 @@ from airflow_watermark.model.status import State
 from airflow_watermark.model.tables import IcebergTable, PaimonTable, ref_id
 from airflow_watermark.model.times import to_millis
 from airflow_watermark.status.reader import StatusReader
-from airflow_watermark.ui import _readings
-from demo.processes import wait_until
+from airflow_watermark.ui import _reads
+from demo.processes import free_port, wait_until
 from tests.support.iceberg import roll_back
 from tests.support.lake import Lake, at
 
@@ -34,7 +34,7 @@ def reads(monkeypatch):
     monkeypatch.setattr(StatusReader, "read", counted)
     yield counts
     counts.answer.set()
-    wait_until(lambda: all(t.name != "watermark-page" for t in threading.enumerate()), "reads to end")
+    wait_until(lambda: all(t.name != "watermark-read" for t in threading.enumerate()), "reads to end")
 
 
 def add_connection(monkeypatch, lake, conn_id):
@@ -50,6 +50,8 @@ def test_real_tables_are_listed_worst_first(site, lake, paimon):
     site.publish(lake, "12:03", "lake.held")
     roll_back(lake, first, "lake.lost")
     lake.set("lake.paused", paused="true")
+    for name in ("lost", "paused"):
+        site.publish(lake, "12:04", f"lake.{name}")
     lake.create("lake.unpublished")
     paimon.create("lake.young")
     for name in ("fine", "held", "paused", "lost", "unpublished", "absent"):
@@ -89,9 +91,10 @@ def test_real_tables_are_listed_worst_first(site, lake, paimon):
             "publisher not running",
         ),
         (lambda lake, first: lake.set(finalized_through="soon"), "error"),
+        (lambda lake, first: lake.set(granularity="fortnightly"), "error"),
     ],
 )
-def test_a_fresh_record_does_not_hide_what_happened_since(site, lake, change, state):
+def test_the_overview_is_as_of_the_last_publish_and_an_opened_table_is_read(site, lake, reads, change, state):
     lake.create()
     first = lake.append("11:10", committed="11:15")
     lake.append("12:01", committed="12:01")
@@ -100,10 +103,12 @@ def test_a_fresh_record_does_not_hide_what_happened_since(site, lake, change, st
     assert "chip good" in site.html()
 
     change(lake, first)
-    site.ticker.now += 11
 
-    wait_until(lambda: site.list()["states"] == {state: 1}, state, interval=0.02)
-    assert "s ago" in site.html()
+    assert not site.tables()["lake.orders"]["live"] and not reads
+    assert re.search("As of the last publish, [23] min", site.html())
+    detail = site.detail(ORDERS)
+    assert (detail["state"], detail["live"]) == (state, True)
+    assert "yet" not in detail["reason"] or state == "publisher not running"
 
 
 def test_a_task_that_waits_for_a_tag_is_held(site, paimon):
@@ -116,8 +121,8 @@ def test_a_task_that_waits_for_a_tag_is_held(site, paimon):
     assert "tag" in table["reason"] and "retired-sources" not in table["remedy"]
 
     paimon.tag("2026-03-01 11", 1)
-    site.ticker.now += 11
-    table = wait_until(lambda: (t := site.list()["tables"][0])["state"] == "advancing" and t, "the tag")
+    table = site.tables()["lake.orders"]
+    assert table["state"] == "advancing"
     assert not table["waiting_tasks"][0]["held"] and "still waits" in table["remedy"]
 
 
@@ -134,8 +139,8 @@ def test_columns_sort_and_links_keep_the_view(site):
     assert re.search(r"aria-current=true>.*Held <b>0<", site.html(state="held"))
 
 
-def test_viewers_share_one_read_of_each_of_a_thousand_tables(site, lake, reads, monkeypatch):
-    monkeypatch.setattr(_readings, "PATIENCE", 60)
+def test_viewers_share_one_read_of_each_of_a_thousand_tables_that_no_publisher_records(site, lake, reads):
+    site.ticker.step = 0
     for n in range(1000):
         site.wait(IcebergTable(f"lake.t{n}"))
     site.tables(limit=1000)
@@ -152,10 +157,10 @@ def test_viewers_share_one_read_of_each_of_a_thousand_tables(site, lake, reads, 
     assert (len(reads), reads.total()) == (1000, 1000)
 
     site.detail(IcebergTable("lake.t7"))
-    wait_until(lambda: reads["lake.t7"] == 2, "the opened table to be read again", interval=0.02)
-    assert reads.total() == 1001
+    assert (reads["lake.t7"], reads.total()) == (2, 1001)
 
 
+@pytest.mark.parametrize("patience", [0.05])
 def test_a_hung_catalog_holds_up_neither_the_page_nor_other_catalogs(site, lake, reads, monkeypatch):
     add_connection(monkeypatch, lake, "hung")
     for n in range(40):
@@ -164,28 +169,61 @@ def test_a_hung_catalog_holds_up_neither_the_page_nor_other_catalogs(site, lake,
     site.wait(ORDERS)
 
     def states(expected):
-        wait_until(lambda: site.list()["states"] == expected, str(expected), interval=0.02)
+        wait_until(
+            lambda: site.client.get("/api/tables").json()["states"] == expected, str(expected), interval=0.02
+        )
 
     states({"paused": 1})
-    wait_until(lambda: reads.total() == 4, "three hung reads", interval=0.02)
-    assert "data-pending" in site.html()
-    site.ticker.now += _readings.UNANSWERED_AFTER + 1
+    wait_until(lambda: reads.total() == 5, "four hung reads", interval=0.02)
+    assert "data-pending" in site.client.get("/view").text
+    site.ticker.now, site.ticker.step = _reads.UNANSWERED_AFTER + 1, 0
     states({"unreachable": 40, "paused": 1})
+    assert "40 Iceberg tables of connection hung cannot be read" in site.html()
     assert "connection 'hung' has not answered" in site.list()["tables"][0]["reason"]
-    assert sum(count for name, count in reads.items() if name.startswith("hung.")) == 3
+    assert sum(count for name, count in reads.items() if name.startswith("hung.")) == 4
 
     reads.answer.set()
     states({"missing": 40, "paused": 1})
 
 
-def test_a_read_that_never_ends_is_replaced_a_bounded_number_of_times(site, lake, reads):
-    site.wait(IcebergTable("hung.orders"))
-    for attempt in range(1, 16):
-        site.list()
-        wait_until(lambda n=attempt: reads.total() == min(n, 12), "another attempt", interval=0.01)
-        site.ticker.now += _readings.GIVE_UP_AFTER + 1
-    assert site.list()["states"] == {"unreachable": 1}
-    assert reads.total() == 12
+def test_a_catalog_that_its_publisher_cannot_reach_gets_one_notice_with_a_count(site, reads):
+    down = {"state": State.UNREACHABLE, "reason": "the publisher failed: connection refused"}
+    site.record(*(IcebergTable(f"lake.t{n}", conn_id="down") for n in range(40)), **down)
+    site.record(ORDERS)
+
+    assert site.list()["states"] == {"unreachable": 40, "advancing": 1}
+    assert re.findall('outage"><b>(.*?) cannot', site.html(state="advancing")) == [
+        "40 Iceberg tables of connection down"
+    ]
+    assert not reads
+
+
+def test_tasks_that_a_user_may_not_see_are_said_to_be_hidden(site, lake):
+    lake.create()
+    site.wait(ORDERS)
+    assert not site.detail(ORDERS)["waiting_tasks_hidden"]
+    site.viewer = replace(site.viewer, sees_tasks_of=lambda dag_id: False)
+
+    detail = site.detail(ORDERS)
+
+    assert (detail["waiting_tasks"], detail["waiting_tasks_hidden"]) == ([], True)
+    assert "Tasks held</dt><dd>Hidden" in site.html(ORDERS) and "Hidden from you" in site.html()
+
+
+def test_a_reason_names_no_table_or_dag_that_the_user_may_not_see(site):
+    site.wait(IcebergTable("lake.order"), dag_id="pay_roll")
+    site.wait(ORDERS, dag_id="input")
+    site.record(
+        ORDERS,
+        state=State.HELD,
+        reason="lake.orders waits for its input lake.order, from pay_roll or 'input'.",
+    )
+
+    assert (
+        site.list()["tables"][0]["reason"]
+        == "lake.orders waits for its input (hidden), from (hidden) or '(hidden)'."
+    )
+    assert site.list(q="pay_roll")["total_entries"] == 0
 
 
 def test_an_old_reading_is_not_shown_as_current(site, paimon):
@@ -193,19 +231,29 @@ def test_an_old_reading_is_not_shown_as_current(site, paimon):
     site.wait(PaimonTable("lake.orders"))
     assert site.tables()["lake.orders"]["watermark"] == "2026-03-01T11:00:00Z"
     paimon.commit("11:59:59.999", committed="12:01")
-    site.ticker.now += 600
     assert site.tables()["lake.orders"]["watermark"] == "2026-03-01T12:00:00Z"
 
 
-def test_a_publish_shows_before_the_table_is_read_again(site, lake):
-    lake.create()
+def test_a_first_publish_with_the_page_open_is_no_lost_ledger(site, lake, supervisor):
+    lake.create("lake.other")
+    site.publish(lake, "12:00", "lake.other")
+    site.wait(IcebergTable("lake.absent"))
+    lake.create(event_time_column=None, window_commits=None)
     lake.append("11:10", committed="11:15")
-    site.publish(lake, "11:16")
     site.wait(ORDERS)
-    site.detail(ORDERS)
-    lake.append("12:06", committed="12:07")
-    site.publish(lake, "13:00")
-    assert site.list()["tables"][0]["watermark"] == "2026-03-01T12:00:00Z"
+    site.ticker.step = 0
+    site.list(), site.detail(ORDERS)
+    site.ticker.now += 9
+    site.list(), site.detail(ORDERS)
+
+    site.publish_table(ORDERS, "12:01", **{"event-time-column": "ts", "window-commits": 1, "store": "ledger"})
+
+    for _ in range(6):
+        site.ticker.now += 1
+        assert "backup" not in site.tables()["lake.orders"]["remedy"] + site.detail(ORDERS)["remedy"]
+    wait_until(
+        lambda: site.detail(ORDERS)["watermark"] == "2026-03-01T11:00:00Z", "the publish", interval=0.02
+    )
 
 
 def test_two_connections_to_one_table_make_one_row(site, lake, monkeypatch):
@@ -224,8 +272,6 @@ def test_two_connections_to_one_table_make_one_row(site, lake, monkeypatch):
     assert [len(site.detail(ref)["waiting_tasks"]) for ref in (ORDERS, other)] == [1, 1]
 
     site.record(ORDERS, at=to_millis(at("12:04")), state=State.ERROR, reason="the publisher failed")
-    for ref in (ORDERS, other):
-        wait_until(lambda ref=ref: site.detail(ref)["watermark"], "the failed publisher's table to be read")
     assert [(t["reason"], t["watermark"]) for t in site.list()["tables"]] == [
         ("the publisher failed", "2026-03-01T08:00:00Z")
     ]
@@ -240,21 +286,21 @@ def test_tables_of_one_name_in_two_catalogs_stay_apart(site, lake, tmp_path, mon
     assert sorted(table["conn_id"] for table in site.list()["tables"]) == ["iceberg_default", "second"]
 
 
-def test_the_record_stands_in_only_while_it_is_recent(site, monkeypatch, tmp_path):
-    extra = {"type": "sql", "uri": f"sqlite:///{tmp_path}/gone/catalog.db", "token": "hunter2hunter2"}
+def test_the_record_stands_in_only_while_it_is_recent(site, monkeypatch):
+    extra = {"type": "rest", "uri": f"http://127.0.0.1:{free_port()}", "token": "hunter2hunter2"}
     monkeypatch.setenv("AIRFLOW_CONN_ICEBERG_DEFAULT", json.dumps({"conn_type": "iceberg", "extra": extra}))
     site.record(ORDERS, watermark=to_millis(at("11:00")))
     site.wait(ORDERS)
 
-    table = wait_until(lambda: (t := site.detail(ORDERS))["read_error"] and t, "the read to fail")
+    table = site.detail(ORDERS)
     assert (table["state"], table["watermark"]) == ("advancing", "2026-03-01T11:00:00Z")
     assert "the API server cannot read the table" in site.html(ORDERS)
-    assert not re.search("badge good|Nothing is wrong", site.html(ORDERS) + site.html())
+    assert not re.search("badge good|Nothing is wrong", site.html(ORDERS))
     assert "hunter2" not in json.dumps(table)
 
     site.record(ORDERS, at=to_millis(at("09:00")), watermark=to_millis(at("08:00")))
     table = site.detail(ORDERS)
-    assert (table["state"], table["watermark"]) == ("error", None)
+    assert (table["state"], table["watermark"]) == ("unreachable", None)
     assert "last ran at 2026-03-01 09:00 UTC" in table["reason"]
 
 
@@ -262,11 +308,10 @@ def test_a_record_that_stands_in_releases_no_task_and_turns_nothing_green(site):
     site.record(ORDERS, watermark=to_millis(at("11:00")))
     site.wait(ORDERS, "09:00")
     assert site.detail(ORDERS)["waiting_tasks"][0]["held"]
-    assert "may be held" in site.html(ORDERS) and "chip good" not in site.html()
+    assert "may be held" in site.html(ORDERS) and "badge good" not in site.html(ORDERS)
 
 
 def test_search_and_filters(site):
-    """The connection is not defined, so the records stand in."""
     site.record(IcebergTable("lake.orders"), state=State.HELD, reason='source "Shard-3" is silent')
     site.record(IcebergTable("lake.100%_clicks"), dag_id="consumer", task_id="own")
 
@@ -286,7 +331,7 @@ def test_an_empty_page_says_how_tables_get_there(site):
 def test_nothing_of_a_forbidden_dag_is_shown_or_read(site, lake, reads):
     lake.create()
     key = str(lake.load().metadata.table_uuid)
-    site.record(ORDERS, key, at=to_millis(at("09:00")), dag_id="secret_publisher")
+    site.record(ORDERS, key=key, at=to_millis(at("09:00")), dag_id="secret_publisher")
     site.wait(ORDERS)
     site.wait(ORDERS, dag_id="secret_consumer")
     site.wait(hidden := IcebergTable("lake.secret"), dag_id="secret_consumer")

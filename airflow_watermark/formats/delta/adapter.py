@@ -76,7 +76,7 @@ class DeltaCatalog(Catalog):
         return table_faults(name, self._options)
 
     def why_missing(self, ref: TableRef) -> str:
-        return f"the table does not exist yet: its directory has no {LOG}"
+        return f"the table does not exist: its directory has no {LOG}"
 
     def _is_newest(self, table: str, known: TableVersion) -> bool:
         directory = LogDirectory(self._open(table))

@@ -58,7 +58,7 @@ class IcebergCatalog(Catalog):
         return translated(name, self.client.properties)
 
     def why_missing(self, ref: TableRef) -> str:
-        reason = f"the table does not exist yet in catalog {self.client.name!r}"
+        reason = f"the table does not exist in catalog {self.client.name!r}"
         if set(ref.table) & set(",`\"'"):
             reason += " (its name is taken as typed: give one table, without quotes)"
         return reason

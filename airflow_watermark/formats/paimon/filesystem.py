@@ -61,7 +61,7 @@ class FileTable(TableMetadata):
 
     def why_missing(self) -> str:
         what = "branch" if self.branch else "table"
-        return f"the {what} does not exist yet at {self._where('').rstrip('/')}"
+        return f"the {what} does not exist at {self._where('').rstrip('/')}"
 
     def snapshot(self, snapshot_id: int) -> Snapshot | None:
         found = self._json(f"snapshot/snapshot-{snapshot_id}")

@@ -168,9 +168,7 @@ class RestTable(TableMetadata):
         return parse_snapshot(as_object(found, _answer("snapshot")).get("snapshot"), _answer("snapshot"))
 
     def why_missing(self) -> str:
-        return (
-            f"the {'table or its branch' if self.branch else 'table'} does not exist yet in the REST catalog"
-        )
+        return f"the {'table or its branch' if self.branch else 'table'} does not exist in the REST catalog"
 
     def snapshot(self, snapshot_id: int) -> Snapshot | None:
         found = self._get("snapshots", str(snapshot_id)).get("snapshot")

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, exists, func, or_, select
 
+from airflow_watermark.model.holds import Range
 from airflow_watermark.model.receipts import StateCounts
 from airflow_watermark.model.times import DAY
 from airflow_watermark.store.contract import PartitionRecord
@@ -14,27 +15,30 @@ from airflow_watermark.store.ledger.schema import documents, homes, lineage, ove
 
 _each, _held = partitions.c, overrides.c
 _OVERLAPS = (_held.start_ms < _each.end_ms) & (_each.start_ms < _held.end_ms)
+_COVERS = (_held.start_ms <= _each.start_ms) & (_each.end_ms <= _held.end_ms)
+_BY_HAND = (_held.table_id == tables.c.id) & (_held.state == "ready")
 _ALIKE = (tables.c.identity, _each.goal, _each.exact, _each.gap)
 _SUMMED = (_each.appended_rows, _each.late_rows, _each.changed_rows, _each.maybe_late_rows)
 _FOLDED = (
     select(*_ALIKE, func.max(_each.start_ms), func.max(_each.end_ms), *map(func.sum, _SUMMED))
-    .where(_each.table_id == tables.c.id, _each.start_ms >= bindparam("since"))
-    .where(or_(_each.released_at.is_not(None), _each.end_ms <= tables.c.watermark))
+    .where(_each.table_id == tables.c.id, ~tables.c.replaced)
+    .where(_each.start_ms >= bindparam("start"), _each.start_ms < bindparam("end"))
+    .where(or_(_each.end_ms <= tables.c.watermark, exists().where(_BY_HAND, _COVERS)))
     .where(~exists().where(_held.table_id == tables.c.id, _held.state == "held", _OVERLAPS))
     .group_by(*_ALIKE)
 )
 
 
 def load_folded(
-    database: Database, since: int, identities: Sequence[str] | None = None
+    database: Database, window: Range, identities: Sequence[str] | None = None
 ) -> dict[str, list[PartitionRecord]]:
-    """By identity, the released partitions that begin at ``since`` or later, added up into a few records.
+    """By identity, the released partitions that begin in the window, added up into a few records.
 
     ``score`` finds the same shares and verdict in these as in the partitions themselves, but no waits.
     """
     query = _FOLDED if identities is None else _FOLDED.where(tables.c.identity.in_(identities))
     with database.reading(newest=True) as connection:
-        rows = [] if connection is None else connection.execute(query, {"since": since}).all()
+        rows = [] if connection is None else connection.execute(query, window._asdict()).all()
     found: dict[str, list[PartitionRecord]] = {}
     for identity, goal, exact, gap, start, end, *sums in rows:
         appended, late, changed, maybe_late = map(int, sums)

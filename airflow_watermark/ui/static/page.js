@@ -35,6 +35,8 @@ if (airflow) {
   const observer = new MutationObserver(followTheme);
   observer.observe(airflow.document.documentElement, { attributeFilter: ["class"] });
   addEventListener("pagehide", () => observer.disconnect());
+} else {
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", followTheme);
 }
 
 async function load(url) {
@@ -58,6 +60,7 @@ let latest = 0;
 let address = null;
 // Null until the view of this address has arrived.
 let shownAt = null;
+let place = { table: null, partition: null };
 const scrolledTo = new Map();
 
 // Changes only what differs, so that a selection, the focus and scrolled lists survive an update.
@@ -74,14 +77,28 @@ function patch(old, fresh) {
 }
 
 function show(html) {
+  const view = document.getElementById("view");
   const fresh = document.createElement("template");
+  const focused = document.activeElement;
   fresh.innerHTML = html;
-  patch(document.getElementById("view"), fresh.content);
-  if (!shownAt) {
-    document.getElementById("top").hidden = new URLSearchParams(address).has("table");
-    scrollTo(0, scrolledTo.get(address) ?? 0);
-  }
+  patch(view, fresh.content);
+  // What had the focus may have been replaced, by its like or by nothing.
+  if (!focused.isConnected) document.getElementById(focused.id)?.focus({ preventScroll: true });
+  document.getElementById("top").hidden = new URLSearchParams(address).has("table");
+  if (!shownAt) view.querySelectorAll("form").forEach((form) => form.reset());
   shownAt = new Date();
+  if (!view.querySelector(".summary[data-pending]")) arrive(view);
+}
+
+// On another table or partition, begin at its heading. Back on the overview, go on from that table's link.
+function arrive(view) {
+  const query = new URLSearchParams(address);
+  const [table, partition] = [query.get("table"), query.get("partition")];
+  if (table === place.table && partition === place.partition) return;
+  scrollTo(0, scrolledTo.get(address) ?? 0);
+  const start = view.querySelector("[data-arrival]") ?? document.getElementById(`table-${place.table}`);
+  if (document.hasFocus() || partition) start?.focus();
+  place = { table, partition };
 }
 
 function report(problem) {
@@ -149,6 +166,13 @@ function followLink(event) {
   else go(link.href);
 }
 
+function submit(event) {
+  event.preventDefault();
+  const query = new URL(event.target.action).searchParams;
+  for (const [name, value] of new FormData(event.target)) if (value.trim()) query.set(name, value.trim());
+  goToView(query);
+}
+
 function search() {
   const query = new URLSearchParams(address);
   const words = document.getElementById("search").value;
@@ -166,6 +190,7 @@ addEventListener("DOMContentLoaded", () => {
     typing = setTimeout(search, TYPING_MS);
   });
   document.addEventListener("click", followLink);
+  document.addEventListener("submit", submit);
   document.addEventListener("visibilitychange", refresh);
   // No event tells of a change that Airflow's own links make.
   setInterval(followAddress, ADDRESS_MS);
