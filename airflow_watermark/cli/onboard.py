@@ -23,6 +23,7 @@ from airflow_watermark.tools.settings_file import settings_yaml
 
 #: Most of the time goes in waiting for storage. Each thread holds one batch of rows.
 _THREADS = 8
+_ONLY_TOPIC = "For proof from Kafka, only the topic is missing."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -137,6 +138,9 @@ def _show(proposal: TableProposal, options: OnboardOptions, lake: Lake, say: Cal
         say(f"  {key} = {value}", output.text(f"  ({reason})", "dim"))
     for name, behaviour in proposal.candidates.items():
         say(f"  {name} {behaviour}")
+    if proposal.lacks_topic:
+        flag = ("--kafka-topic", ",".join(proposal.topics) or "TOPIC")
+        say(f"  {_ONLY_TOPIC} ", values.show_command("init", proposal.table, *flag, *lake.flags))
     is_batch = proposal.outcome is Outcome.BATCH
     if is_batch or proposal.candidates:
         flags = {"--mode": "declared"} if is_batch else {"--event-time-column": "COLUMN"}
@@ -163,4 +167,5 @@ def _as_json(proposal: TableProposal) -> dict[str, Any]:
         "settings": {PREFIX + key: value for key, value in proposal.values.items()},
         "reasons": {PREFIX + key: each.reason for key, each in proposal.settings.items()},
         "candidates": dict(proposal.candidates),
+        "notes": [f"{_ONLY_TOPIC} Set watermark.kafka-topic."] if proposal.lacks_topic else [],
     }

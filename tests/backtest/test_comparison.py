@@ -88,6 +88,14 @@ def test_the_tables_own_settings_stand_where_auto_cannot_serve():
     assert any("outage" in note for note in notes(found))
 
 
+def test_a_table_that_follows_kafka_keeps_its_kafka_settings():
+    table = table_of(stream(30), policy="kafka", kafka_topic="orders", kafka_group="sink")
+    found = compare(table)
+    assert (found.current, found.chosen) == (None, found.auto)
+    assert found.changes() == ({"watermark.completeness": "99.9%"}, ["watermark.policy"])
+    assert any("policy=kafka is not replayed" in note for note in notes(found))
+
+
 @pytest.mark.parametrize(
     ("commits", "kind", "words"),
     [

@@ -7,8 +7,9 @@ import pytest
 from airflow_watermark.cli import onboard
 from airflow_watermark.formats.iceberg.store import PropertyStore
 from airflow_watermark.model.log import not_writable
-from tests.support import mixed_tables
-from tests.support.lake import at
+from airflow_watermark.store.settings import KAFKA_KEYS
+from tests.support import kafka, mixed_tables
+from tests.support.lake import at, clock
 
 ALL = ("onboard", "--namespace", "lake")
 
@@ -78,7 +79,16 @@ def test_a_time_of_loading_alone_is_not_set_up(lake, cli, kind, column):
 
 
 def test_sources_are_found_by_structure_before_any_stall(lake, cli):
-    kinds = ("kafka_calm", "redpanda", "not_kafka", "by_region", "file_each", "commit_each", "shuffled")
+    kinds = (
+        "kafka_calm",
+        "redpanda",
+        "not_offsets",
+        "not_kafka",
+        "by_region",
+        "file_each",
+        "commit_each",
+        "shuffled",
+    )
     create(lake, *kinds)
     create(lake, "by_hour", commits=8)
     found = cli(*ALL, "--dry-run", "--json").json
@@ -126,6 +136,26 @@ def test_the_command_that_it_prints_keeps_the_options(lake, cli, tmp_path, kind)
     goal = None if kind == "batch" else "99.99%"
     assert [settings.get(f"watermark.{flag[2:]}") for flag in wishes[::2]] == ["ledger", goal, "Asia/Tokyo"]
     assert not lake.load(f"lake.{kind}").properties
+
+
+def test_kafkas_columns_are_set_so_that_only_the_topic_is_missing(lake, cli, monkeypatch):
+    cluster = kafka.MockCluster(brokers=1)
+    topic, names = kafka.Topic(cluster), ["ts", "topic", "partition", "offset"]
+    table = lake.catalog.create_table("lake.orders", kafka.as_table([]).rename_columns(names).schema)
+    for hour in (10, 11, 12):
+        rows = [row for n in (0, 1) for row in topic.send(f"{hour}:05", f"{hour}:20", partition=n)]
+        with clock(f"{hour}:21"):
+            table.append(kafka.as_table(rows).rename_columns(names))
+    printed = cli(*ALL, "--yes").out.partition("only the topic is missing. airflow-watermark ")[2]
+    assert cli("publish", "lake.orders").code == 0
+
+    monkeypatch.setenv("AIRFLOW_CONN_KAFKA_DEFAULT", kafka.connection(cluster.servers))
+    assert cli(*shlex.split(printed.partition("--catalog")[0])).code == 0
+    stored = lake.load().properties
+    assert {k.removeprefix("watermark.kafka-"): v for k, v in stored.items() if k in KAFKA_KEYS} == {
+        "topic": topic.name,
+        **{f"{name}-column": name for name in names[1:]},
+    }
 
 
 def test_the_file_that_it_writes_sets_the_tables_up_as_it_would_have(lake, cli, tmp_path):

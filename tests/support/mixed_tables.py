@@ -140,12 +140,20 @@ for name, prefix in {"spark": "", "connect": "_kafka_metadata_", "tableflow": "$
         },
         "t",
         source_column=f"{prefix}partition",
+        **{f"kafka_{part}_column": prefix + part for part in ("topic", "partition", "offset")},
     )
 shape(
     "redpanda",
     lambda r: {"t": r.event, "redpanda": {"partition": r.shard, "offset": r.offset, "timestamp": r.ingested}},
     "t",
     source_column="redpanda.partition",
+    kafka_offset_column="redpanda.offset",
+)
+shape(
+    "not_offsets",
+    lambda r: {"t": r.event, "kafka_partition": r.shard, "kafka_offset": r.chance.randrange(10**6)},
+    "t",
+    source_column="kafka_partition",
 )
 shape("not_kafka", lambda r: {"t": r.event, "partition": r.chance.randrange(4)}, "t")
 
@@ -221,6 +229,6 @@ def verdict(kind, entry):
     if not settings:
         is_batch = wanted.stream.get("overwrite", False) or wanted.stream.get("every") == DAY
         return "unsure" if wanted.columns or is_batch != (entry["outcome"] == "batch") else "right"
-    expected = {"source_column": None, **wanted.also}
+    expected = {"source_column": None, "kafka_offset_column": None, **wanted.also}
     right = settings["event_time_column"] in wanted.columns
     return "right" if right and all(settings.get(k) == v for k, v in expected.items()) else "wrong"

@@ -70,6 +70,10 @@ def notes(found: Comparison) -> Iterator[str]:
         yield "These settings have no effect while watermark.mode or watermark.read-from is as it is now."
     if settings.policy == "counts":
         yield "The table is proved by counts, which is not replayed. Any rule here is only an estimate."
+    if settings.policy == "kafka":
+        yield "policy=kafka is not replayed, as Kafka's past offsets are not known."
+    elif settings.follows_kafka:
+        yield "Kafka's proof is not replayed. With it, a stall of the writer holds, and waits may be shorter."
     if not found.goal.late:
         yield "auto was not tried, as no estimate can promise every row. Ask for 99.99%, or prove by counts."
     if found.split and landings[-1].time - landings[0].time < 7 * DAY:

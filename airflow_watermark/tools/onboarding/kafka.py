@@ -14,10 +14,9 @@ _MOST_PARTITIONS = 10_000
 
 class KafkaColumns(NamedTuple):
     partition: Field
-    #: None unless the offsets behave as those of one topic.
-    offset: Field | None
-    #: The topic's name, if a column has it.
-    topic: str | None
+    #: None unless its values behave as offsets do.
+    offset: Field | None = None
+    topic: Field | None = None
 
 
 def find_kafka_columns(sample: TableSample) -> KafkaColumns | None:
@@ -30,13 +29,12 @@ def find_kafka_columns(sample: TableSample) -> KafkaColumns | None:
             continue
         offset, topic = (by_stem.get(stem - {"partition"} | {word}) for word in ("offset", "topic"))
         if offset or topic or stem & {"kafka", "redpanda"}:
-            topics = sample.distinct(topic) if topic else set()
-            is_usable = offset and len(topics) <= 1 and _are_offsets(sample, partition, offset)
-            name = str(*topics) if len(topics) == 1 else None
-            found.append(KafkaColumns(partition, offset if is_usable else None, name))
+            topic = topic if topic and topic.type is FieldType.TEXT else None
+            is_usable = offset and _are_offsets(sample, partition, offset, topic)
+            found.append(KafkaColumns(partition, offset, topic) if is_usable else KafkaColumns(partition))
     # A row that has been through two topics has two pairs, and nothing tells which is the last.
     if sum(each.offset is not None for each in found) > 1:
-        return KafkaColumns(found[0].partition, None, None)
+        return KafkaColumns(found[0].partition)
     return max(found, key=lambda each: each.offset is not None, default=None)
 
 
@@ -44,14 +42,16 @@ def _stem(column: Field) -> frozenset[str]:
     return frozenset(words(column.name).split("_")) - {"", "id", "name", "no", "num", "number"}
 
 
-def _are_offsets(sample: TableSample, partition: Field, offset: Field) -> bool:
+def _are_offsets(sample: TableSample, partition: Field, offset: Field, topic: Field | None) -> bool:
     """Whether they rise from commit to commit in each partition, but for a few replays."""
     if {partition.type, offset.type} != {FieldType.INTEGER}:
         return False
-    highest = defaultdict[int, dict[int, int]](dict)
-    for commit, arrays in enumerate(zip(sample.columns[partition], sample.columns[offset], strict=True)):
-        for number, position in zip(*(values.to_pylist() for values in arrays), strict=True):
-            if number is not None and position is not None:
-                highest[number][commit] = max(highest[number].get(commit, position), position)
+    highest = defaultdict[object, dict[int, int]](dict)
+    columns = (sample.columns[each] for each in (offset, partition, topic) if each)
+    for commit, arrays in enumerate(zip(*columns, strict=True)):
+        for position, *place in zip(*(values.to_pylist() for values in arrays), strict=True):
+            if position is not None:
+                by_commit = highest[tuple(place)]
+                by_commit[commit] = max(by_commit.get(commit, position), position)
     rises = [after > before for each in highest.values() for before, after in pairwise(each.values())]
     return sum(rises) >= 0.9 * len(rises) > 0

@@ -1,6 +1,6 @@
 """Proposes the settings of a table that has none, and stores them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import pairwise
@@ -62,10 +62,17 @@ class TableProposal:
     #: For a table that is left alone: each column that holds times, and how it behaves.
     candidates: Mapping[str, str] = field(default_factory=dict)
     identity: str = ""
+    #: For a table with Kafka's offsets: the topics that its rows name, if they do.
+    topics: Sequence[str] = ()
 
     @property
     def values(self) -> dict[str, str]:
         return {key: proposed.value for key, proposed in self.settings.items()}
+
+    @property
+    def lacks_topic(self) -> bool:
+        """The topic is left to the user, as it needs a connection to Kafka."""
+        return "kafka-offset-column" in self.settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,13 +175,22 @@ def _from_sample(state: TableState, sample: TableSample, options: OnboardOptions
     time, kafka = readings.columns[event], find_kafka_columns(sample)
     if source := choose_source(sample, event, time.fields, kafka.partition if kafka else None):
         settings["source-column"] = ProposedSetting(*source)
+    if kafka and kafka.offset:
+        for part, column in kafka._asdict().items():
+            if column:
+                settings[f"kafka-{part}-column"] = ProposedSetting(
+                    column.name, f"it has each row's Kafka {part}"
+                )
     if begins := _beginning(state.log, sample, event, time):
         boundaries = parse_settings(as_properties({k: each.value for k, each in settings.items()})).boundaries
         reason = f"its rows begin at about {show_time(begins - begins % 60_000)}"
         settings["valid-from"] = ProposedSetting(iso(boundaries.after(begins)), reason)
     settings["completeness"] = ProposedSetting(options.completeness, "your goal")
     settings["store"] = _home(state, options)
-    return TableProposal(state.name, Outcome.PROPOSED, choice.reason, settings, identity=state.log.identity)
+    topics = sorted(map(str, sample.distinct(kafka.topic))) if kafka and kafka.topic else ()
+    return TableProposal(
+        state.name, Outcome.PROPOSED, choice.reason, settings, identity=state.log.identity, topics=topics
+    )
 
 
 def _why_batch(sample: TableSample) -> str:
