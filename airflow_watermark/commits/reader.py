@@ -51,13 +51,13 @@ class CommitReader:
         self,
         state: TableState,
         columns: Columns | None,
-        need: SummaryRequest,
+        request: SummaryRequest,
         now: int,
         earlier: "CommitReader | None" = None,
     ) -> None:
         self.state = state
         self.columns = columns
-        self.need = need
+        self.request = request
         self._now = now
         self._summariser = Summariser(state.log, state.settings, columns) if columns else None
         self.reading = self._summariser.reading if self._summariser else ""
@@ -89,32 +89,32 @@ class CommitReader:
     def kind(self, entry: Entry) -> Kind:
         return (self._known(entry) or self._read_now(entry, None)).kind
 
-    def summary(self, entry: Entry, need: SummaryRequest | None = None) -> Summary:
+    def summary(self, entry: Entry, request: SummaryRequest | None = None) -> Summary:
         """Without the rows of a backfill. Empty for a commit that added no others."""
-        return self.without_backfill(self.whole_summary(entry, need), entry.key)
+        return self.without_backfill(self.whole_summary(entry, request), entry.key)
 
     def without_backfill(self, whole: Summary, key: CommitKey) -> Summary:
         return _split(whole, ranges)[0] if (ranges := self._backfilling(key)) else whole
 
-    def whole_summary(self, entry: Entry, need: SummaryRequest | None = None) -> Summary:
-        need, known = need or self.need, self._known(entry)
-        if not (known and self._suffices(known, need)):
-            known = self._read_now(entry, need)
+    def whole_summary(self, entry: Entry, request: SummaryRequest | None = None) -> Summary:
+        request, known = request or self.request, self._known(entry)
+        if not (known and self._suffices(known, request)):
+            known = self._read_now(entry, request)
         return known.summary or Summary()
 
     def is_read(self, entry: Entry) -> bool:
         return (known := self._known(entry)) is not None and self._suffices(known, SummaryRequest())
 
-    def read_ahead(self, entries: Iterable[Entry], need: SummaryRequest | None = None) -> None:
-        self.read_each((entry, need or self.need) for entry in entries)
+    def read_ahead(self, entries: Iterable[Entry], request: SummaryRequest | None = None) -> None:
+        self.read_each((entry, request or self.request) for entry in entries)
 
     def read_each(self, wanted: Iterable[tuple[Entry, SummaryRequest]]) -> None:
         """Read in parallel. A commit's fault is raised only when that commit is asked for."""
         jobs = [
-            (entry, known, need)
-            for entry, need in wanted
+            (entry, known, request)
+            for entry, request in wanted
             if entry.key not in self._faults
-            and not ((known := self._known(entry)) and self._suffices(known, need))
+            and not ((known := self._known(entry)) and self._suffices(known, request))
         ]
         if len(jobs) < 2:
             return
@@ -170,9 +170,9 @@ class CommitReader:
 
     def undone_since(self, through: CommitKey | None) -> list[CachedCommit]:
         """That commit and its remembered ancestors, as far as a rollback is known to have undone them."""
-        if through is None or through == self._head or not (news := self.since(through)).undone:
+        if through is None or through == self._head or not (new_commits := self.since(through)).undone:
             return []
-        if (kept := next(islice(self, len(news.entries), None), None)) is None:
+        if (kept := next(islice(self, len(new_commits.entries), None), None)) is None:
             return []
         cache = self.state.cache
         return list(takewhile(lambda commit: commit.key != kept.key, cache.chain(cache.get(through))))
@@ -215,7 +215,7 @@ class CommitReader:
                 yield from unlisted
                 parent = last
         for commit in cache.chain(parent):
-            if not self._suffices(commit, self.need):
+            if not self._suffices(commit, self.request):
                 return
             yield Entry(commit.key, commit.parent)
 
@@ -231,10 +231,10 @@ class CommitReader:
         position = key.position._replace(committed_at=0) if key.mark == UNLISTED else key.position
         return [each.range for each in self.state.backfills if each.was_open_at(position)]
 
-    def _with_cuts(self, need: SummaryRequest, key: CommitKey) -> SummaryRequest:
+    def _with_cuts(self, request: SummaryRequest, key: CommitKey) -> SummaryRequest:
         """So that each span lies wholly inside or outside a backfill."""
         edges = {edge for each in self._backfilling(key) for edge in each}
-        return replace(need, cuts=tuple(sorted({*need.cuts, *edges}))) if edges else need
+        return replace(request, cuts=tuple(sorted({*request.cuts, *edges}))) if edges else request
 
     def _as_evidence(self, entry: Entry) -> Iterator[Commit]:
         at, published = self.time_of(entry), self.state.published
@@ -251,21 +251,21 @@ class CommitReader:
         yield Commit(entry.id, entry.position, lambda: self._findings(entry), rewrite, at)
 
     def _findings(self, entry: Entry) -> Findings:
-        found = findings_of(self.summary(entry), entry.id, self.time_of(entry), digests=self.need.digests)
+        found = findings_of(self.summary(entry), entry.id, self.time_of(entry), digests=self.request.digests)
         self.consulted[entry.key] = found
         return found
 
     def _known(self, entry: Entry) -> CachedCommit | None:
         return self.unsaved.get(entry.key) or self.state.cache.get(entry.key)
 
-    def _suffices(self, known: CachedCommit, need: SummaryRequest) -> bool:
+    def _suffices(self, known: CachedCommit, request: SummaryRequest) -> bool:
         if self._summariser is None or not known.kind.adds_rows:
             return True
-        if known.summary is None or known.reading not in (self.reading, self._reading_for(need)):
+        if known.summary is None or known.reading not in (self.reading, self._reading_for(request)):
             return False
         if self._was_read_too_soon(known):
             return False
-        return self._summariser.suffices(known.summary, self._with_cuts(need, known.key))
+        return self._summariser.suffices(known.summary, self._with_cuts(request, known.key))
 
     def _was_read_too_soon(self, known: CachedCommit) -> bool:
         """Rows were set aside as future only because the writer's clock was ahead of the reader's."""
@@ -275,29 +275,31 @@ class CommitReader:
             return False
         return not is_ahead(future.low, committed_at)
 
-    def _reading_for(self, need: SummaryRequest) -> str:
-        without_sources = self.columns and self.columns.source and not need.sources
+    def _reading_for(self, request: SummaryRequest) -> str:
+        without_sources = self.columns and self.columns.source and not request.sources
         return f"{self.reading} without sources" if without_sources else self.reading
 
-    def _read_now(self, entry: Entry, need: SummaryRequest | None) -> CachedCommit:
+    def _read_now(self, entry: Entry, request: SummaryRequest | None) -> CachedCommit:
         known = self._known(entry)
         if fault := self._faults.get(entry.key):
             raise fault
-        return self._read(entry, known, need)
+        return self._read(entry, known, request)
 
-    def _read(self, entry: Entry, known: CachedCommit | None, need: SummaryRequest | None) -> CachedCommit:
-        """Its kind, and with a ``need`` also its summary."""
+    def _read(self, entry: Entry, known: CachedCommit | None, request: SummaryRequest | None) -> CachedCommit:
+        """Its kind, and with a ``request`` also its summary."""
         if known is None:
             log = self.state.log
             kind = log.kind(entry, self.columns.time.field if self.columns else None)
             if kind is Kind.APPEND and isinstance(log, HistoryLog):
                 kind = Kind.REWRITE if log.may_end_overwrite(entry, self._last_seen) else kind
             known = self.unsaved[entry.key] = CachedCommit(entry.key, entry.parent, kind, self._now)
-        if need and self._summariser and known.kind.adds_rows:
+        if request and self._summariser and known.kind.adds_rows:
             summary = self._summariser.read(
-                entry, known.kind, self.time_of(entry), self._with_cuts(need, entry.key)
+                entry, known.kind, self.time_of(entry), self._with_cuts(request, entry.key)
             )
-            known = self.unsaved[entry.key] = replace(known, reading=self._reading_for(need), summary=summary)
+            known = self.unsaved[entry.key] = replace(
+                known, reading=self._reading_for(request), summary=summary
+            )
         return known
 
 

@@ -61,8 +61,8 @@ class RowCounts:
 
     @lazy
     def _in_files(self) -> Counter[int]:
-        need = SummaryRequest(count_from=self._within.start, count_before=self._within.end, sources=False)
-        return self._by_partition(_head_summary(self._commits, need, self._now).spans)
+        request = SummaryRequest(count_from=self._within.start, count_before=self._within.end, sources=False)
+        return self._by_partition(_head_summary(self._commits, request, self._now).spans)
 
     def _by_partition(self, spans: Iterable[Span]) -> Counter[int]:
         floor, rows = self._commits.state.settings.boundaries.floor, Counter[int]()
@@ -77,8 +77,8 @@ def earliest_row(commits: CommitReader, now: int) -> int | None:
     return min((span.low for span in spans if span.low >= PLACEHOLDER_BEFORE), default=None)
 
 
-def _head_summary(commits: CommitReader, need: SummaryRequest, now: int) -> Summary:
+def _head_summary(commits: CommitReader, request: SummaryRequest, now: int) -> Summary:
     state, columns = commits.state, commits.columns
     assert columns is not None
     summariser = Summariser(state.log, state.settings, columns)
-    return summariser.of_files(state.log.live_files, now + FUTURE_TOLERANCE, need)
+    return summariser.of_files(state.log.live_files, now + FUTURE_TOLERANCE, request)

@@ -66,46 +66,46 @@ class Summariser:
             ]
         return " ".join(map(str, parts))
 
-    def suffices(self, summary: Summary, need: SummaryRequest) -> bool:
-        if need.digests and summary.digests is None:
+    def suffices(self, summary: Summary, request: SummaryRequest) -> bool:
+        if request.digests and summary.digests is None:
             return False
-        if need.offsets and self.columns.offsets and summary.offset_fields != self.columns.offsets.ids:
+        if request.offsets and self.columns.offsets and summary.offset_fields != self.columns.offsets.ids:
             return False
-        return all(self._is_counted(span, need) for span in summary.spans)
+        return all(self._is_counted(span, request) for span in summary.spans)
 
-    def read(self, entry: Entry, kind: Kind, committed_at: int, need: SummaryRequest) -> Summary:
+    def read(self, entry: Entry, kind: Kind, committed_at: int, request: SummaryRequest) -> Summary:
         """``committed_at`` is the commit's time, as far as that is believed."""
-        limit, source = committed_at + FUTURE_TOLERANCE, self.columns.source if need.sources else None
+        limit, source = committed_at + FUTURE_TOLERANCE, self.columns.source if request.sources else None
         if self.columns.offsets:
             return self.of_files(
-                partial(self.log.files, entry), limit, need, OffsetTally(self.columns.offsets)
+                partial(self.log.files, entry), limit, request, OffsetTally(self.columns.offsets)
             )
         # A rewrite's stamp describes the caller's rows, not those that the commit added.
-        if kind is not Kind.REWRITE and (stamped := self._from_stamp(entry, source, limit, need)):
+        if kind is not Kind.REWRITE and (stamped := self._from_stamp(entry, source, limit, request)):
             return stamped
-        return self.of_files(partial(self.log.files, entry), limit, need)
+        return self.of_files(partial(self.log.files, entry), limit, request)
 
     def of_files(
         self,
         listed: Callable[[Sequence[Field]], Iterable[DataFile]],
         limit: int,
-        need: SummaryRequest,
+        request: SummaryRequest,
         offsets: OffsetTally | None = None,
     ) -> Summary:
         """Event times past ``limit`` are set aside."""
         source, cells = (
-            self.columns.source if need.sources else None,
-            Cells(self.settings.boundaries, need.cuts),
+            self.columns.source if request.sources else None,
+            Cells(self.settings.boundaries, request.cuts),
         )
         fields = self._fields(source, offsets)
-        tally = Tally(self.settings, cells, limit=limit, digests=need.digests)
+        tally = Tally(self.settings, cells, limit=limit, digests=request.digests)
         for file in listed(fields):
             span = self._from_bounds(file, source, limit)
             if offsets and not offsets.add_bounds(file):
                 self._scan(tally, file, source, offsets)
             elif span and not span.rows:
                 tally.see(span.source)
-            elif span and not need.digests and self._is_counted(span, need):
+            elif span and not request.digests and self._is_counted(span, request):
                 tally.add_span(span)
             else:
                 self._scan(tally, file, source)
@@ -146,10 +146,10 @@ class Summariser:
                 ):
                     tally.add_unreadable(source_name(sender), unreadable[text])
 
-    def _is_counted(self, span: Span, need: SummaryRequest) -> bool:
-        if span.low >= need.count_before or span.high < need.count_from:
-            return not any(span.low < cut <= span.high for cut in need.cuts)
-        cells = Cells(self.settings.boundaries, need.cuts)
+    def _is_counted(self, span: Span, request: SummaryRequest) -> bool:
+        if span.low >= request.count_before or span.high < request.count_from:
+            return not any(span.low < cut <= span.high for cut in request.cuts)
+        cells = Cells(self.settings.boundaries, request.cuts)
         return span.exact and cells.of(span.low) == cells.of(span.high)
 
     def _is_plausible(self, low: int, high: int, limit: int) -> bool:
@@ -173,7 +173,7 @@ class Summariser:
         return Span(name, low, high, file.rows - (nulls or 0), exact=nulls is not None)
 
     def _from_stamp(
-        self, entry: Entry, source: Column | None, limit: int, need: SummaryRequest
+        self, entry: Entry, source: Column | None, limit: int, request: SummaryRequest
     ) -> Summary | None:
         time, added = self.columns.time, entry.notes.get("added-records", "")
         try:
@@ -184,7 +184,7 @@ class Summariser:
                 return None  # Its figures may be the raw digits, or midnight in another zone.
             if stamp.column is not None and not self._names(entry, stamp.column, time):
                 return None
-            digest = Digest.decode(stamp.digest) if stamp.digest and need.digests else None
+            digest = Digest.decode(stamp.digest) if stamp.digest and request.digests else None
             if digest and stamp.figures and abs(digest.low - stamp.figures[0]) > SECOND:
                 raise ValueError(f"its digest starts at {digest.low:.0f}, not at its minimum in epoch ms")
         except (ValueError, MalformedStateError) as error:
@@ -206,7 +206,7 @@ class Summariser:
                 span = Span(name, *figures, exact=stamp.column is not None)
                 tally.add_span(span, digest if len(parts) == 1 else None)
         summary = tally.summary()
-        return summary if self.suffices(summary, need) else None
+        return summary if self.suffices(summary, request) else None
 
     def _names(self, entry: Entry, name: str | None, column: Column) -> bool:
         """Whether a stamp meant this column. Another may have taken its name after a rename."""

@@ -112,7 +112,7 @@ class PartitionCounter:
 
     def _count(self, commits: CommitReader, head: Entry) -> None:
         """The commits since the last publish."""
-        memory, is_exact = self._memory, commits.need.count_before == LATEST
+        memory, is_exact = self._memory, commits.request.count_before == LATEST
         reading = commits.reading + (" exact" if is_exact else "")
         if memory.through == head.key and memory.reading == reading:
             return
@@ -186,7 +186,9 @@ class PartitionCounter:
     def _request(self, commits: CommitReader, entry: Entry) -> SummaryRequest:
         """Rows that may be late are counted exactly, whatever the policy needs."""
         late_before = self._history.late_before(entry.position) or EARLIEST
-        return replace(commits.need, digests=False, count_before=max(commits.need.count_before, late_before))
+        return replace(
+            commits.request, digests=False, count_before=max(commits.request.count_before, late_before)
+        )
 
     def _take_back(self, commits: CommitReader, news: NewCommits, open_from: int) -> None:
         """Uncount the commits that a rollback undid, and empty the open partitions."""

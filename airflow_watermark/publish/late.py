@@ -57,9 +57,9 @@ def find_late(table: Table, *, since: str | None = None, until: str | None = Non
         unchecked = [p for p in _unchecked(commits, order, first, last) if commits.time_of(p[0]) >= began]
         commits.read_each(unchecked)
         found, vacuumed = _Found(state, order.history), []
-        for entry, need in unchecked:
+        for entry, request in unchecked:
             try:
-                found.add(commits, entry, need, order.position(entry))
+                found.add(commits, entry, request, order.position(entry))
             except VacuumedError:
                 vacuumed.append(entry.committed_at)
         gaps += _gaps(commits, first or _cursor_before(commits, began))
@@ -94,8 +94,8 @@ class _Found:
         self._ancient: list[Span] = []
         self.unreadable: list[str] = []
 
-    def add(self, commits: CommitReader, entry: Entry, need: SummaryRequest, position: Position) -> None:
-        (low, high), summary = need.cuts, commits.summary(entry, need)
+    def add(self, commits: CommitReader, entry: Entry, request: SummaryRequest, position: Position) -> None:
+        (low, high), summary = request.cuts, commits.summary(entry, request)
         # An upsert's rows may replace ones that were there in time.
         kind, boundaries = commits.kind(entry), self._settings.boundaries
         counts = self._late if kind is Kind.APPEND else self._changed

@@ -68,7 +68,7 @@ def _is_loaded_again(commits: CommitReader, hold: Hold) -> bool:
         return True
     rows, low, high = hold.figures
     cut, since = high - high % MINUTE + MINUTE, hold.began
-    request = SummaryRequest(cuts=(hold.range.start, cut), sources=commits.need.sources)
+    request = SummaryRequest(cuts=(hold.range.start, cut), sources=commits.request.sources)
     later = takewhile(lambda e: since.precedes(e.position) or e.position == since.position, commits)
     again: list[Span] = []
     for entry in islice(later, _SEARCHED) if commits.columns else ():

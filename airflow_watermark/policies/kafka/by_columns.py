@@ -23,7 +23,7 @@ _READ_TOGETHER = 20
 
 
 def runs_of(commits: CommitReader, entry: Entry) -> Runs:
-    return _of_topics(commits, commits.whole_summary(entry, replace(commits.need, offsets=True)).offsets)
+    return _of_topics(commits, commits.whole_summary(entry, replace(commits.request, offsets=True)).offsets)
 
 
 def _of_topics(commits: CommitReader, runs: Iterable[OffsetRun]) -> Runs:
@@ -67,12 +67,16 @@ class ColumnFollower:
     def follow(self) -> tuple[Entry, str] | None:
         """The first commit that does not fit the sample, if any, and why."""
         progress, commits = self.progress, self.commits
-        news = commits.since(progress.through) if progress.through else None
-        if news and news.undone:
+        new_commits = commits.since(progress.through) if progress.through else None
+        if new_commits and new_commits.undone:
             progress.forget_offsets()
-        is_first = news is None or news.undone
-        entries, has_more = self._recent() if news is None or news.undone else (news.entries, news.gap)
-        commits.read_ahead(entries, replace(commits.need, offsets=True))
+        is_first = new_commits is None or new_commits.undone
+        entries, has_more = (
+            self._recent()
+            if new_commits is None or new_commits.undone
+            else (new_commits.entries, new_commits.gap)
+        )
+        commits.read_ahead(entries, replace(commits.request, offsets=True))
         partitions, stopped = progress.by_key(), None
         if has_more and not is_first:
             self._add_files({key: each.top or 0 for key, each in partitions.items()})
@@ -112,7 +116,7 @@ class ColumnFollower:
         wanted = {key for key, extent in self.sample.extents.items() if extent.end}
         walk, has_offsets = iter(commits), False
         while some := list(islice(walk, _READ_TOGETHER)):
-            commits.read_ahead(some, replace(commits.need, offsets=True))
+            commits.read_ahead(some, replace(commits.request, offsets=True))
             for entry in some:
                 with suppress(MalformedStateError):
                     runs = runs_of(commits, entry)
