@@ -40,7 +40,7 @@ class PartitionSensor(WatermarkSensor, PartitionGate):
 
     def _goal(self, context: Context) -> WaitTarget:
         start, end = self._partition = self._partition or self.partition_of(context["dag_run"])
-        return WaitTarget(end, start, dag_id=self.dag_id)
+        return WaitTarget(end, start, dag_id=self.dag_id, terms=self.terms)
 
     def _trusts(self, event: dict[str, Any]) -> bool:
         # A manual run's partition follows the table's boundaries, which may only now be known.

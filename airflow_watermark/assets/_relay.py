@@ -17,8 +17,10 @@ from airflow_watermark.model.times import iso, show_time, to_millis
 from airflow_watermark.runtime.compat import AirflowFailException
 from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.link import Role, WatermarkLink
+from airflow_watermark.status.goals import for_goal
 from airflow_watermark.status.partitioning import Partitioning
 from airflow_watermark.status.readiness import WaitTarget, reach_of, why_not_ready
+from airflow_watermark.status.terms import Terms
 
 if TYPE_CHECKING:
     from airflow.sdk import DAG, Context
@@ -30,7 +32,13 @@ class PartitionRelayOperator(BaseOperator):
     operator_extra_links = (WatermarkLink(Role.READS),)
 
     def __init__(
-        self, *, consumer: DAG, partitioning: Partitioning, max_queued_runs: int, **kwargs: Any
+        self,
+        *,
+        consumer: DAG,
+        partitioning: Partitioning,
+        max_queued_runs: int,
+        terms: Terms | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self._consumer = consumer.dag_id
@@ -41,6 +49,7 @@ class PartitionRelayOperator(BaseOperator):
         self._latest = to_millis(end_date) if end_date else None
         self._partitioning = partitioning
         self._max_queued_runs = max_queued_runs
+        self._terms = terms or Terms()
 
     def _refs(self) -> list[TableRef]:
         return [self._partitioning.ref]
@@ -49,7 +58,7 @@ class PartitionRelayOperator(BaseOperator):
         stored = load_cursor(self._consumer)
         # The event that woke this run may be old, or one of many.
         ref = self._partitioning.ref.polled
-        status = open_session(ref).status(ref, explained=True)
+        status = for_goal(open_session(ref).status(ref, explained=True), self._terms.completeness)
         self.log.info("%s", status)
         if (watermark := time_of(status)) is None:
             return []
@@ -106,12 +115,16 @@ class PartitionRelayOperator(BaseOperator):
     ) -> list[str]:
         created: list[str] = []
         room = self._max_queued_runs - runs.queued()
-        for end in boundaries.between(cursor.next, reach_of(status)):
+        deadline = self._terms.deadline
+        overdue = watermark if deadline is None else to_millis(status.checked_at) - deadline
+        for end in boundaries.between(cursor.next, max(reach_of(status), overdue)):
             start = cursor.next
             if self._has_ended(start):
                 self.log.info("Partitions from %s are past the Dag's end_date.", show_time(start))
                 break
-            if why := why_not_ready([status], WaitTarget(end, start, dag_id=self._consumer)):
+            if why := why_not_ready(
+                [status], WaitTarget(end, start, dag_id=self._consumer, terms=self._terms)
+            ):
                 self.log.info("Runs from %s wait. %s", show_time(start), why)
                 break
             if len(created) >= room:

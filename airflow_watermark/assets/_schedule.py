@@ -16,6 +16,7 @@ from airflow_watermark.model.tables import TableRef
 from airflow_watermark.model.times import SECOND, parse_duration
 from airflow_watermark.runtime.compat import conf
 from airflow_watermark.status.partitioning import Partitioning
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.triggers._base import seconds
 from airflow_watermark.triggers._watcher import RelayWatcher
 
@@ -44,6 +45,10 @@ def run_per_partition(
     max_queued_runs: int = 100,
     poll_interval: float | timedelta = 60,
     recheck_interval: str | timedelta = "10min",
+    repair: str | timedelta | None = None,
+    repair_tolerance: str | float | None = None,
+    deadline: str | timedelta | None = None,
+    completeness: str | float | None = None,
     task_id: str = "partition",
     dag: DAG | None = None,
 ) -> XComArg:
@@ -60,6 +65,8 @@ def run_per_partition(
 
     The first run is for the Dag's ``start_date`` with ``catchup=True``, and otherwise for the newest
     finalized partition. The Dag has no ``schedule``, and its ``max_active_runs`` defaults to 1.
+
+    ``repair``, ``repair_tolerance``, ``deadline`` and ``completeness`` are a sensor's.
 
     :param table: A plain name is an Iceberg table on the default connection.
     :param granularity: The length of a partition. By default the table's, or else one hour.
@@ -80,6 +87,10 @@ def run_per_partition(
         task_id=task_id,
         partitioning=partitioning,
         deferrable=True,
+        repair=repair,
+        repair_tolerance=repair_tolerance,
+        deadline=deadline,
+        completeness=completeness,
         poke_interval=seconds(poll_interval),
         **({"dag": dag} if dag else {}),
     )
@@ -92,7 +103,7 @@ def run_per_partition(
     relay = DAG(
         f"{dag.dag_id}__relay",
         description=f"Creates a run of {dag.dag_id} for each finalized partition of {name}.",
-        schedule=_schedule(dag, partitioning, poll_interval, timedelta(milliseconds=recheck)),
+        schedule=_schedule(dag, partitioning, poll_interval, timedelta(milliseconds=recheck), gate.terms),
         catchup=False,
         max_active_runs=1,
         max_consecutive_failed_dag_runs=0,  # An outage must not pause it.
@@ -110,6 +121,7 @@ def run_per_partition(
             consumer=dag,
             partitioning=partitioning,
             max_queued_runs=max_queued_runs,
+            terms=gate.terms,
             retries=2,
             retry_delay=timedelta(seconds=10),
             execution_timeout=timedelta(minutes=15),
@@ -137,10 +149,14 @@ def _check(dag: DAG, table: str) -> None:
 
 
 def _schedule(
-    dag: DAG, partitioning: Partitioning, poll_interval: float | timedelta, timer: timedelta
+    dag: DAG, partitioning: Partitioning, poll_interval: float | timedelta, timer: timedelta, terms: Terms
 ) -> Any:
     uri = asset_uri(partitioning.ref, relay=dag.dag_id)
-    trigger = RelayWatcher(**watcher_arguments(partitioning, poll_interval))
+    trigger = RelayWatcher(
+        deadline=terms.arguments().get("deadline"),
+        completeness=terms.completeness,
+        **watcher_arguments(partitioning, poll_interval),
+    )
     asset = Asset(name=uri, uri=uri, watchers=[AssetWatcher(name="watermark", trigger=trigger)])
     if hasattr(sdk, "AssetOrTimeSchedule"):
         return sdk.AssetOrTimeSchedule(assets=asset, timetable=sdk.DeltaDataIntervalTimetable(timer))

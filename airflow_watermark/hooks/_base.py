@@ -15,6 +15,7 @@ from airflow_watermark.model.results import LateReport, Partition, PublishResult
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.policies.estimates import Policy
 from airflow_watermark.runtime.connections import open_session
+from airflow_watermark.runtime.lineage import Builder, publish_output
 from airflow_watermark.runtime.publishing import NEVER_STALE, Publisher, publish_one
 from airflow_watermark.status.partitions import get_forecast
 from airflow_watermark.status.readiness import capture
@@ -125,7 +126,8 @@ class WatermarkHook(BaseHook):
         from airflow_watermark.publish.pipeline import declare
 
         action = partial(declare, through=through, start=start, settings=settings)
-        return publish_one(self._session, self._ref(table), action, Publisher(stale_after=NEVER_STALE))
+        publisher = Publisher(stale_after=NEVER_STALE)
+        return publish_output(self._session, self._ref(table), action, publisher, Builder.current())
 
     def begin_backfill(
         self, table: str, start: datetime | str, end: datetime | str, *, reason: str | None = None
@@ -158,7 +160,7 @@ class WatermarkHook(BaseHook):
         from airflow_watermark.publish.pipeline import propagate
 
         action = partial(propagate, inputs=inputs, settings=settings)
-        return publish_one(self._session, self._ref(table), action, Publisher())
+        return publish_output(self._session, self._ref(table), action, Publisher(), Builder.current())
 
     def get_late_data(self, table: str, *, since: str | None = None, until: str | None = None) -> LateReport:
         """The released partitions that have since received rows.

@@ -1,12 +1,17 @@
 """What each run read, what it built from that, and what has changed since."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from airflow_watermark.model.commits import Position
 from airflow_watermark.model.holds import Mark, Range
+from airflow_watermark.model.times import MINUTE
+
+SETTLE = 15 * MINUTE
+#: Rows that never stop coming put a repair off by at most this many times that.
+_LONGEST_SETTLING = 8
 
 
 class RunKey(NamedTuple):
@@ -55,7 +60,7 @@ class Receipt:
     partial: str | None = None
     #: The consumer's own goal, and the share of rows that may change.
     goal: float | None = None
-    tolerance: float | None = None
+    tolerance: float = 0.0
     #: The range's rows in that snapshot, and the sum of its partitions' revisions.
     rows: int = 0
     revision: int = 0
@@ -89,6 +94,10 @@ class Receipt:
     def is_stale(self) -> bool:
         return self.outdated_at is not None or self.read_stale
 
+    @property
+    def needs_repair(self) -> bool:
+        return self.outdated_at is not None or self.partial is not None
+
     def may_be_repaired(self, now: int) -> bool:
         return self.failure is None and now < (self.repair_until or 0)
 
@@ -104,7 +113,7 @@ class Receipt:
             # A sensor reads the head, whose rows a publisher may count only later.
             return self if change.event else replace(self, rows=self.rows + change.rows)
         changed, event = self.changed_rows + change.rows, change.event or self.event
-        is_outdated = event is not None or changed > (self.tolerance or 0) * (self.rows + changed)
+        is_outdated = event is not None or changed > self.tolerance * (self.rows + changed)
         outdated_at = self.outdated_at or (now if is_outdated else None)
         return replace(self, changed_rows=changed, event=event, changed_at=now, outdated_at=outdated_at)
 
@@ -112,11 +121,29 @@ class Receipt:
     def change(self) -> str:
         """A clause, for one that is out of date or partial."""
         if self.outdated_at is None:
-            return self.partial or f"{self.table}, {self.range}, has not changed"
+            return f"{self.table}, {self.range}, {'was partial' if self.partial else 'had changed'}"
         rows = f"has {self.changed_rows:,} late or changed rows beyond the {self.rows:,} that were read"
         return f"{self.table}, {self.range}, " + " and ".join(
             filter(None, [self.event, rows if self.changed_rows else None])
         )
+
+
+def repair_at(receipts: Sequence[Receipt], settle: int = SETTLE) -> int | None:
+    """From when the run that has these receipts may be repeated. None if none of them calls for it."""
+    if not (causes := [each for each in receipts if each.needs_repair]):
+        return None
+    settled = max(each.changed_at or 0 for each in causes) + settle
+    if outdated := [each.outdated_at for each in causes if each.outdated_at and not each.partial]:
+        settled = min(settled, min(outdated) + _LONGEST_SETTLING * settle)
+    return max(settled, *(each.released_at + (settle << each.repairs) for each in causes))
+
+
+def why_partial(receipts: Sequence[Receipt]) -> str | None:
+    """A clause for what is built from them, if any is partial."""
+    lacking = [
+        f"{each.partial}{f', with {each.rows:,} rows' * bool(each.rows)}" for each in receipts if each.partial
+    ]
+    return f"{receipts[0].run} went ahead without all of {' and '.join(lacking)}"[:600] if lacking else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,6 +65,8 @@ class PublishResult:
     conflicts: int = field(default=0, repr=False)
     #: The ranges that wait although the watermark has passed them.
     held: Sequence[Range] = field(default=(), repr=False)
+    #: What a batch job declared, or what a merge's run had waited for.
+    built: Range | None = field(default=None, repr=False)
     #: Slowest first.
     sources: Sequence[SourceFigures] = field(default=(), repr=False)
     #: Those that the decision read, newest first.

@@ -5,6 +5,7 @@ from airflow_watermark.operators._declare import DeclareWatermarkOperator
 from airflow_watermark.operators._late import LateDataOperator
 from airflow_watermark.operators._propagate import CaptureWatermarksOperator, PropagateWatermarkOperator
 from airflow_watermark.operators._publish import PublishWatermarkOperator
+from airflow_watermark.operators._repair import RepairOperator
 from airflow_watermark.operators.lag import WatermarkLagCheckOperator
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "LateDataOperator",
     "PropagateWatermarkOperator",
     "PublishWatermarkOperator",
+    "RepairOperator",
     "WatermarkLagCheckOperator",
 ]

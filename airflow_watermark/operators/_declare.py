@@ -16,8 +16,9 @@ from airflow_watermark.operators._base import TableOperator, run_interval
 from airflow_watermark.operators._events import announce
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import open_session
+from airflow_watermark.runtime.lineage import Builder, publish_output
 from airflow_watermark.runtime.link import Role, WatermarkLink
-from airflow_watermark.runtime.publishing import NEVER_STALE, Publisher, publish_one
+from airflow_watermark.runtime.publishing import NEVER_STALE, Publisher
 from airflow_watermark.store.settings import as_properties
 
 if TYPE_CHECKING:
@@ -73,8 +74,12 @@ class DeclareWatermarkOperator(TableOperator):
         first, last = context.get("data_interval_start"), context.get("data_interval_end")
         run = Range(parse_instant(first), parse_instant(last)) if first and last and first < last else None
         action = partial(declare, through=through, start=start, settings=self.settings, run=run)
-        result = publish_one(
-            open_session(ref), ref, action, Publisher(self.dag_id, self.task_id, NEVER_STALE)
+        result = publish_output(
+            open_session(ref),
+            ref,
+            action,
+            Publisher(self.dag_id, self.task_id, NEVER_STALE),
+            Builder(self, context),
         )
         self.log.info("%s%s", "Advanced. " if result.advanced else "", result)
         self._results = [(ref, result)]

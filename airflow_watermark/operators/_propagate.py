@@ -14,8 +14,8 @@ from airflow_watermark.operators._base import TableOperator
 from airflow_watermark.operators._events import announce
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import Sessions, open_session
+from airflow_watermark.runtime.lineage import Builder, publish_output
 from airflow_watermark.runtime.link import Role, WatermarkLink
-from airflow_watermark.runtime.publishing import publish_one
 from airflow_watermark.status.readiness import capture
 
 if TYPE_CHECKING:
@@ -88,7 +88,8 @@ class PropagateWatermarkOperator(TableOperator):
         from airflow_watermark.publish.pipeline import propagate
 
         ref, action = self._refs()[0], partial(propagate, inputs=self.inputs, settings=self.settings)
-        result = publish_one(open_session(ref), ref, action, self._publisher(context, self.stale_after))
+        publisher = self._publisher(context, self.stale_after)
+        result = publish_output(open_session(ref), ref, action, publisher, Builder(self, context))
         self.log.info("%s%s", "Advanced. " if result.advanced else "", result)
         announce(self, context, [(ref, result)])
         return result_entry(result)

@@ -46,6 +46,8 @@ class Proposal:
     documents: Mapping[str, bytes] = field(default_factory=dict)
     #: Released ranges that have been written again, whose readers must get the head.
     rewritten: Sequence[Range] = ()
+    #: What the task's run has written, if that is known.
+    built: Range | None = None
     #: When time alone could next change this. None if every publish must look.
     next_change: NextChange | None = None
     #: What fails the publish, unless the table is paused.

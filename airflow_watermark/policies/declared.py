@@ -1,13 +1,14 @@
 """The watermark that a batch job's declared intervals allow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 
 from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.boundaries import Boundaries
-from airflow_watermark.model.holds import Range, merged
+from airflow_watermark.model.holds import Cause, Hold, Range, merged, open_holds
+from airflow_watermark.model.receipts import Receipt, why_partial
 from airflow_watermark.model.releases import Basis, Declaration
 from airflow_watermark.model.status import State
 from airflow_watermark.model.times import EARLIEST, PLACEHOLDER_BEFORE, parse_instant, show_time
@@ -39,6 +40,8 @@ class DeclaredPolicy(Proposer):
     start: object = None
     #: The Dag run's interval, which gives a missing ``start`` if it ends at ``through``.
     run: Range | None = None
+    #: What that run has read.
+    receipts: Sequence[Receipt] = ()
     #: The watermark that a replacement voided. The next one must not be lower.
     _voided: int | None = None
 
@@ -79,6 +82,8 @@ class DeclaredPolicy(Proposer):
             properties=write_declared(
                 Declared(intervals, state.anchor if state.log.head else None), declarations
             ),
+            holds=partial_holds(state, interval, self.receipts, now),
+            built=interval,
             must_store=True,
             rewritten=[interval] if is_behind else [],
         )
@@ -97,6 +102,21 @@ class DeclaredPolicy(Proposer):
                 "Declare the end of an interval that is over."
             )
         return self.run if self.run and self.start is None and end == self.run.end else Range(begin, end)
+
+
+def partial_holds(
+    state: TableState, built: Range | None, receipts: Sequence[Receipt], now: int
+) -> list[Hold]:
+    """All that are to be open, now that a run with these receipts has written that range."""
+    standing = (hold for hold in open_holds(state.stored_holds, Cause.PARTIAL) if not hold.inherited)
+    holds = [replace(h, range=rest) for h in standing for rest in h.range.without([built] if built else [])]
+    if built and (why := why_partial(receipts)):
+        holds.append(Hold(built, Cause.PARTIAL, why, state.mark(now)))
+    if len(holds) > MOST_INTERVALS:
+        # They are stored with the table, so the oldest two become one, which also covers what lies between.
+        first, second, *holds = sorted(holds, key=lambda hold: hold.range)
+        holds.append(replace(second, range=Range(first.range.start, second.range.end)))
+    return holds
 
 
 def _standing(state: TableState) -> list[Range]:

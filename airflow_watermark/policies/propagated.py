@@ -1,6 +1,7 @@
 """Hands the watermarks of a merge's inputs, and their holds, on to the table that it wrote."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -8,10 +9,13 @@ import msgspec
 from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.holds import Cause, Hold, Range, open_holds
-from airflow_watermark.model.releases import Basis
+from airflow_watermark.model.receipts import Receipt
+from airflow_watermark.model.releases import Basis, Declaration
 from airflow_watermark.model.status import State
 from airflow_watermark.model.times import EARLIEST, PLACEHOLDER_BEFORE, iso, parse_instant, show_time
 from airflow_watermark.policies.contract import Proposal, Proposer
+from airflow_watermark.policies.declared import partial_holds
+from airflow_watermark.store.holds import read_declarations, write_declarations
 from airflow_watermark.store.settings import VALID_FROM
 from airflow_watermark.store.table_state import TableState
 
@@ -44,7 +48,8 @@ class _Input(msgspec.Struct):
 class PropagatedPolicy(Proposer):
     infers = False
 
-    def __init__(self, inputs: object) -> None:
+    def __init__(self, inputs: object, receipts: Sequence[Receipt] = ()) -> None:
+        self._receipts = receipts
         try:
             self._inputs = msgspec.convert(flatten(inputs), list[_Input])
         except msgspec.ValidationError as error:
@@ -62,19 +67,32 @@ class PropagatedPolicy(Proposer):
             holds += [hold for hold in open_holds(state.stored_holds) if hold.inherited]
         starts = [parse_instant(each.valid_from) for each in self._inputs if each.valid_from]
         settings = {VALID_FROM: iso(max(starts))} if starts and VALID_FROM not in state.properties else {}
+        read = [each.range for each in self._receipts]
+        built = Range(min(each.start for each in read), max(each.end for each in read)) if read else None
+        holds += partial_holds(state, built, self._receipts, now)
+        if built:
+            # Others may have read that range, so they must hear of this merge as of a declaration.
+            before = read_declarations(state.properties)
+            is_rerun = any(each.range.overlaps(*built) for each in before)
+            settings |= write_declarations([*before, Declaration(built, mark, is_rerun)])
+        proposal = partial(
+            Proposal,
+            holds=holds,
+            properties=settings,
+            must_store=bool(built or (settings and slowest.time >= PLACEHOLDER_BEFORE)),
+            rewritten=[built] if built and built.start < (current or EARLIEST) else [],
+            built=built,
+        )
         if slowest.time < PLACEHOLDER_BEFORE:
             reason = f"its input {slowest.table} had no watermark"
-            return Proposal(state=State.HELD, reason=reason, holds=holds, properties=settings)
+            return proposal(state=State.HELD, reason=reason)
         due = EARLIEST if current is None else state.settings.boundaries.after(current)
-        return Proposal(
+        return proposal(
             state=State.HELD if slowest.time < due <= now else State.ADVANCING,
             reason=f"its slowest input, {slowest.table}, was at {show_time(slowest.time)} "
             "when the merge read it",
             bound=min(slowest.time, now),
             basis=Basis.PROPAGATED,
-            holds=holds,
-            properties=settings,
-            must_store=bool(settings),
         )
 
 

@@ -23,6 +23,7 @@ from airflow_watermark.publish.events import tracked
 from airflow_watermark.status.listed import FACTS, encode_facts
 from airflow_watermark.status.partitions import overrides_of
 from airflow_watermark.store.contract import KEEP_PARTITIONS, Listing, Memory, PartitionRecord, Update
+from airflow_watermark.store.holds import read_declarations
 from airflow_watermark.store.table_state import TableState
 
 logger = logging.getLogger(__name__)
@@ -316,12 +317,9 @@ class PartitionCounter:
     def _record_marks(self) -> None:
         """The ends of holds, the declared reruns and the releases by hand since the last save."""
         history, since, watermark = self._history, self._memory.marks_through, self._state.current or EARLIEST
-        revised = [each.range for each in history.declarations if each.is_rerun and each.made.at > since]
-        self._revisions += [
-            Revision(each.range, each.made.at, 0, "was declared again")
-            for each in history.declarations
-            if each.made.at > since
-        ]
+        declared = [each for each in read_declarations(self._state.properties) if each.made.at > since]
+        revised = [each.range for each in declared if each.is_rerun]
+        self._revisions += [Revision(each.range, each.made.at, 0, "was declared again") for each in declared]
         for each in history.by_hand:
             for record in self._all_of(each.range) if each.made.at > since else ():
                 held = (h for h in self._state.holds + list(history.holds) if h.range.overlaps(*record[:2]))

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -17,6 +17,7 @@ from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.model.holds import Range
 from airflow_watermark.model.log import Log
 from airflow_watermark.model.outlook import LEARNED, OUTLOOK
+from airflow_watermark.model.receipts import Receipt
 from airflow_watermark.model.releases import WRITER, Release
 from airflow_watermark.model.results import NextChange, PublishResult
 from airflow_watermark.model.status import PAUSED, State
@@ -111,15 +112,25 @@ def declare(
     *,
     settings: Mapping[str, object] | None = None,
     run: Range | None = None,
+    receipts: Sequence[Receipt] = (),
 ) -> PublishResult:
     with table.faults():
         supplied = as_properties(settings) | {_MODE: "declared"}
-    return _Publish(supplied, DeclaredPolicy(through, start, run)).run(table)
+    return _Publish(supplied, DeclaredPolicy(through, start, run, receipts)).run(table)
 
 
-def propagate(table: Table, inputs: object, *, settings: Mapping[str, object] | None = None) -> PublishResult:
+def propagate(
+    table: Table,
+    inputs: object,
+    *,
+    settings: Mapping[str, object] | None = None,
+    receipts: Sequence[Receipt] = (),
+) -> PublishResult:
     with table.faults():
-        supplied, proposer = as_properties(settings) | {_MODE: "propagated"}, PropagatedPolicy(inputs)
+        supplied, proposer = (
+            as_properties(settings) | {_MODE: "propagated"},
+            PropagatedPolicy(inputs, receipts),
+        )
     return _Publish(supplied, proposer).run(table)
 
 
@@ -269,6 +280,7 @@ def _as_plan(proposal: Proposal, commits: CommitReader, now: int) -> Plan[Publis
         state=proposal.state,
         reason=proposal.reason,
         next_change=later and later._replace(at=min(later.at, now + _LOOK_EVERY)),
+        built=proposal.built,
         sources=proposal.sources,
         commits=proposal.commits,
         outlook=proposal.outlook,

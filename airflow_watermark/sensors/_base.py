@@ -15,6 +15,7 @@ from airflow.sdk import BaseSensorOperator, PokeReturnValue
 from airflow_watermark import exceptions
 from airflow_watermark._clock import now_millis
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.model.receipts import RunKey
 from airflow_watermark.model.status import Reader, Status, fault_status
 from airflow_watermark.model.tables import TableRef, ref_to_dict
 from airflow_watermark.model.text import describe_error
@@ -23,15 +24,19 @@ from airflow_watermark.runtime import metrics, openlineage
 from airflow_watermark.runtime.compat import AirflowSkipException, conf
 from airflow_watermark.runtime.connections import Sessions
 from airflow_watermark.runtime.link import Role, WatermarkLink
+from airflow_watermark.runtime.receipts import OVERTAKEN, ReceiptWriter
 from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.sensors._target import find_target
+from airflow_watermark.status.goals import for_goal
 from airflow_watermark.status.readiness import (
     WaitTarget,
     check_valid_from,
+    readiness_of,
     release,
     waiting_line,
     why_not_ready,
 )
+from airflow_watermark.status.terms import Terms
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -41,11 +46,14 @@ if TYPE_CHECKING:
 WAITING_KEY = "watermark_waiting"
 #: How long a trigger's word is taken without reading the table again.
 _FRESH_FOR = MINUTE
+#: Readings in one poke, while publishers keep getting between a reading and its receipt.
+_MOST_READINGS = 3
 
 
 class WatermarkSensor(BaseSensorOperator):
     operator_extra_links = (WatermarkLink(Role.WAITS),)
     _several: ClassVar[bool] = False
+    terms = Terms()
 
     def __init__(
         self,
@@ -54,9 +62,17 @@ class WatermarkSensor(BaseSensorOperator):
         floor_target: str | timedelta | None = None,
         deferrable: bool | None = None,
         skip_before_valid_from: bool = False,
+        repair: str | timedelta | None = None,
+        repair_tolerance: str | float | None = None,
+        deadline: str | timedelta | None = None,
+        completeness: str | float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        try:
+            self.terms = Terms.parse(repair, repair_tolerance, deadline, completeness)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"Task {self.task_id!r}: {error}") from None
         self.target_time = target_time
         self.floor_target = floor_target
         self.skip_before_valid_from = skip_before_valid_from
@@ -65,6 +81,7 @@ class WatermarkSensor(BaseSensorOperator):
         self.deferrable = deferrable
         # A template that renders to None must not fall back to the default target.
         self._given_target = target_time
+        self._sessions: Sessions | None = None
         self._readers: tuple[Sequence[TableRef], list[Reader]] | None = None
         self._logged: str | None = None
         #: What kept the last poke from judging the table.
@@ -85,7 +102,7 @@ class WatermarkSensor(BaseSensorOperator):
             if target_time is None and self._given_target is not None:
                 target_time = "None"
             target, start = find_target(context, target_time, self.floor_target)
-            return WaitTarget(target, start, self._max_drift(), self.dag_id)
+            return WaitTarget(target, start, self._max_drift(), self.dag_id, self.terms)
         except ConfigurationError as error:
             raise ConfigurationError(f"{', '.join(ref.table for ref in self._refs())}: {error}") from None
 
@@ -101,26 +118,45 @@ class WatermarkSensor(BaseSensorOperator):
             raise
 
     def _check(self, context: Context) -> PokeReturnValue:
-        goal, refs = self._goal(context), self._refs()
-        if self._readers is None or self._readers[0] != refs:
-            sessions = Sessions()
-            self._readers = refs, [sessions[ref].reader(ref, explained=True) for ref in refs]
-        pairs = list(zip(*self._readers, strict=True))
-        statuses = [self._ride_out(ref, partial(metrics.measured, ref, reader.read)) for ref, reader in pairs]
-        self._skip_if_never_complete(statuses, goal)
-        why = why_not_ready(statuses, goal)
-        if why is None:
-            statuses = [
-                self._ride_out(ref, partial(reader.pin, status, goal.target)) if ref.needs_pin else status
-                for (ref, reader), status in zip(pairs, statuses, strict=True)
-            ]
-            why = why_not_ready(statuses, replace(goal, max_drift=None))
-        if why is None:
+        goal, refs, run_id = self._goal(context), self._refs(), context.get("run_id")
+        map_index = getattr(context.get("ti"), "map_index", None)
+        writer = ReceiptWriter(RunKey(self.dag_id, str(run_id)), self.task_id, map_index, refs)
+        sessions = self._sessions = self._sessions or Sessions()
+        for _ in range(_MOST_READINGS):
+            statuses, why = self._read(sessions, refs, goal)
+            if why is None and run_id:
+                why = writer.write(sessions[refs[0]].ledger, statuses, goal)
+                # A sensor that timed out for want of its receipt has not seen that the rows are missing.
+                self._fault = why
+            if why != OVERTAKEN:
+                break
+        if why is None or (why == OVERTAKEN and not goal.terms.needs_ledger):
             return PokeReturnValue(True, self._ready(release(statuses, goal, several=self._several)))
         if why != self._logged:
             self.log.info("%s", waiting_line(statuses, goal, why))
             self._logged = why
         return PokeReturnValue(False)
+
+    def _read(
+        self, sessions: Sessions, refs: Sequence[TableRef], goal: WaitTarget
+    ) -> tuple[list[Status], str | None]:
+        """The tables as this consumer sees them, and why it must wait."""
+        if self._readers is None or self._readers[0] != refs:
+            self._readers = refs, [sessions[ref].reader(ref, explained=True) for ref in refs]
+        pairs = list(zip(*self._readers, strict=True))
+        statuses = [self._ride_out(ref, partial(metrics.measured, ref, reader.read)) for ref, reader in pairs]
+        statuses = [for_goal(status, goal.terms.completeness) for status in statuses]
+        self._skip_if_never_complete(statuses, goal)
+        why = why_not_ready(statuses, goal)
+        if why is None:
+            statuses = [
+                self._ride_out(ref, partial(reader.pin, status, goal.target))
+                if ref.needs_pin and readiness_of(status, goal).is_released
+                else status
+                for (ref, reader), status in zip(pairs, statuses, strict=True)
+            ]
+            why = why_not_ready(statuses, replace(goal, max_drift=None))
+        return statuses, why
 
     def _skip_if_never_complete(self, statuses: Sequence[Status], goal: WaitTarget) -> None:
         for status in statuses if self.skip_before_valid_from else ():
@@ -142,6 +178,8 @@ class WatermarkSensor(BaseSensorOperator):
             for key in ("target_time", "table", "watermark", "snapshot_id", "latest_snapshot_id")
         )
         self.log.info("Ready for %s: %s is at %s, snapshot %s (latest %s).", *figures)
+        if result.get("partial"):
+            self.log.warning("It goes ahead without all of its input, so what this run declares is partial.")
         return result
 
     def execute(self, context: Context) -> Any:
@@ -168,6 +206,7 @@ class WatermarkSensor(BaseSensorOperator):
             target_time=iso(goal.target),
             partition_start=None if goal.start is None else iso(goal.start),
             poll_interval=self.poke_interval,
+            **self.terms.arguments(),
         )
         # Airflow takes a zero timeout to mean none.
         self.defer(
@@ -184,10 +223,16 @@ class WatermarkSensor(BaseSensorOperator):
         if not self._trusts(event):
             result: dict[str, Any] = self.execute(context)
             return result
+        # What follows may declare a table, whose lineage needs a receipt. Without one, the event stands.
+        with suppress(WatermarkError):
+            if self.downstream_task_ids and (checked := self.poke(context)):
+                return dict(checked.xcom_value or {})
         result = {key: value for key, value in event.items() if key not in ("status", "fired_at")}
         return self._ready(result)
 
     def _trusts(self, event: dict[str, Any]) -> bool:
+        if self.terms.needs_ledger:
+            return False
         # An old one has waited in a paused Dag or a full pool, perhaps through a reset or a rollback.
         fired_at = event.get("fired_at")
         return not fired_at or (

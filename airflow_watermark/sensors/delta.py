@@ -18,7 +18,8 @@ class DeltaWatermarkSensor(WatermarkSensor):
 
         ready = DeltaWatermarkSensor(task_id="ready", table="s3://bucket/orders", deferrable=True)
 
-    ``target_time``, ``floor_target``, ``deferrable`` and the result are those of ``IcebergWatermarkSensor``.
+    Its other arguments, such as ``target_time`` and ``repair``, and its result are those of
+    ``IcebergWatermarkSensor``.
     The result's ``latest_snapshot_id`` is the version to read.
 
     :param table: The table's absolute path or its URL (templated).

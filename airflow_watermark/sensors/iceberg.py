@@ -28,6 +28,12 @@ class IcebergWatermarkSensor(WatermarkSensor):
     :param catalog_name: The catalog's name, if it is not the connection's id.
     :param read_from: Another system's watermark to wait on, as in ``watermark.read-from``.
     :param skip_before_valid_from: Skip, rather than fail, a partition from before ``watermark.valid-from``.
+    :param repair: For how long after its release a ``RepairOperator`` may repeat the run, such as ``3d``.
+    :param repair_tolerance: The share of rows that may change without that, such as ``0.1%``. By default
+        what the goal allows, or 0 with no goal.
+    :param deadline: Go ahead this long after the target, complete or not. The result then has ``partial``
+        and the estimated ``completeness``. It never passes an error, a pause or a rollback.
+    :param completeness: This consumer's own goal, such as ``99%``, looser or stricter than the table's.
     :param deferrable: Wait in the triggerer. By default, ``[operators] default_deferrable``.
     """
 

@@ -24,7 +24,7 @@ class MultiTableWatermarkSensor(WatermarkSensor):
         )
 
     It returns what the slowest table's own sensor would, and the same for each table under ``tables``.
-    ``target_time``, ``floor_target`` and ``deferrable`` are those of ``IcebergWatermarkSensor``.
+    Its other arguments, such as ``target_time`` and ``repair``, are those of ``IcebergWatermarkSensor``.
 
     :param tables: ``IcebergTable`` and ``PaimonTable`` objects (their text is templated).
     :param max_drift: Also hold while the watermarks are further apart than this.

@@ -18,7 +18,7 @@ class PaimonWatermarkSensor(WatermarkSensor):
 
         ready = PaimonWatermarkSensor(task_id="ready", table="lake.orders", deferrable=True)
 
-    ``table``, ``target_time``, ``floor_target``, ``deferrable`` and the result are those of
+    Its other arguments, such as ``target_time`` and ``repair``, and its result are those of
     ``IcebergWatermarkSensor``.
 
     :param paimon_conn_id: A connection of type ``paimon``.

@@ -1,16 +1,28 @@
 """Whether what is known of one or more tables releases a target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
 from airflow_watermark.model.holds import Cause, Range
+from airflow_watermark.model.outlook import show_share
 from airflow_watermark.model.status import State, Status, Watermark, lag_of, time_of
 from airflow_watermark.model.times import EARLIEST, iso, show_duration, show_time, to_millis
-from airflow_watermark.status.partitions import Readiness, forecast_of, partition_state, why_held, why_stale
+from airflow_watermark.status.partitions import (
+    Readiness,
+    boundaries_of,
+    forecast_of,
+    partition_state,
+    why_held,
+    why_stale,
+)
+from airflow_watermark.status.terms import Terms
 
 _ENTRY_KEYS: dict[str, str] = {Cause.BACKFILL: "backfills", Cause.UNDECLARED: "undeclared"}
+#: A deadline passes rows that are still to come. It passes none that are lost, or that nobody trusts.
+_AWAITED = (Cause.HOLE, Cause.BACKFILL, Cause.UNDECLARED, Cause.PARTIAL)
+_FAULTS = (State.ERROR, State.UNREACHABLE, State.ROLLED_BACK, State.PAUSED, State.MISSING, State.NOT_SET_UP)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +36,11 @@ class WaitTarget:
     max_drift: int | None = None
     #: The waiter's Dag, for which someone may have released the range.
     dag_id: str | None = None
+    terms: Terms = Terms()  # noqa: RUF009
+
+    @property
+    def deadline(self) -> int | None:
+        return None if self.terms.deadline is None else self.target + self.terms.deadline
 
 
 def has_passed(status: Status, target: int) -> bool:
@@ -45,6 +62,31 @@ def readiness_of(status: Status, goal: WaitTarget) -> Readiness:
     return partition_state(status, span_of(status, goal), goal.dag_id)
 
 
+def is_past_deadline(status: Status, goal: WaitTarget) -> bool:
+    """Whether the waiter goes ahead with whatever this table has."""
+    if goal.deadline is None or to_millis(status.checked_at) < goal.deadline or status.state in _FAULTS:
+        return False
+    holds = (hold for hold in status.holds if hold.range.overlaps(*span_of(status, goal)))
+    return bool(status.watermark or status.mark) and all(hold.cause in _AWAITED for hold in holds)
+
+
+def shortfall(status: Status, goal: WaitTarget) -> str | None:
+    """What a waiter that goes now has only a part of. None if it has what any other Dag would."""
+    if (readiness := readiness_of(status, replace(goal, dag_id=None))).is_released:
+        return None
+    share = completeness_of(status, goal)
+    why = readiness.hold or ("not released yet" if share is None else f"about {show_share(share)} complete")
+    return f"{status.table}, {span_of(status, goal)} ({why})"
+
+
+def completeness_of(status: Status, goal: WaitTarget) -> float | None:
+    """The mean over its partitions, if the table's policy estimates that."""
+    span, boundaries = span_of(status, goal), boundaries_of(status)
+    ends = boundaries.between(span.start, boundaries.ceil(span.end)) if status.outlook else ()
+    shares = [forecast_of(status, end).completeness for end in ends]
+    return sum(filter(None, shares)) / len(shares) if shares and None not in shares else None
+
+
 def slowest(statuses: Sequence[Status]) -> Status:
     return min(statuses, key=lambda status: (status.watermark is not None, time_of(status) or 0))
 
@@ -53,7 +95,9 @@ def why_not_ready(statuses: Sequence[Status], goal: WaitTarget) -> str | None:
     """Why the goal is not met, without any running clock; None when it is met."""
     for status in statuses:
         check_valid_from(status, goal)
-    found = [(status, readiness_of(status, goal)) for status in statuses]
+    found = [
+        (status, readiness_of(status, goal)) for status in statuses if not is_past_deadline(status, goal)
+    ]
     for status, readiness in found:
         if readiness.hold:
             return why_held(status, readiness.hold)
@@ -98,13 +142,30 @@ def check_valid_from(status: Status, goal: WaitTarget) -> None:
 def waiting_line(statuses: Sequence[Status], goal: WaitTarget, why: str) -> str:
     lag = lag_of(slowest(statuses))
     behind = "" if lag is None else f" Lag: {show_duration(lag)}."
+    if goal.deadline is not None:
+        is_over = all(to_millis(status.checked_at) >= goal.deadline for status in statuses)
+        behind += " A deadline does not pass this." if is_over else f" Deadline: {show_time(goal.deadline)}."
     return f"Waiting for {show_time(goal.target)}. {why}{behind}"
 
 
 def release(statuses: Sequence[Status], goal: WaitTarget, *, several: bool) -> dict[str, Any]:
     """What a sensor returns. With ``several`` tables, the slowest one's entry also lists them all."""
-    result = {**_entry(slowest(statuses), goal), "target_time": iso(goal.target)}
-    return {**result, "tables": [_entry(status, goal) for status in statuses]} if several else result
+    entries = [_entry(status, goal) | _partial_entry([status], goal) for status in statuses]
+    result = {
+        **_entry(slowest(statuses), goal),
+        "target_time": iso(goal.target),
+        **_partial_entry(statuses, goal),
+    }
+    return {**result, "tables": entries} if several else result
+
+
+def _partial_entry(statuses: Sequence[Status], goal: WaitTarget) -> dict[str, Any]:
+    if shares := [completeness_of(status, goal) for status in statuses if shortfall(status, goal)]:
+        return {
+            "partial": True,
+            "completeness": None if None in shares else min(each or 0.0 for each in shares),
+        }
+    return {} if goal.deadline is None else {"partial": False}
 
 
 def watermark_entry(table: str, watermark: Watermark) -> dict[str, Any]:
@@ -137,7 +198,7 @@ def capture(status: Status) -> dict[str, Any]:
 
 def _entry(status: Status, goal: WaitTarget) -> dict[str, Any]:
     entry, target = capture(status) | {"latest_snapshot_id": status.latest_snapshot_id}, goal.target
-    if status.watermark is None or readiness_of(status, goal).by_hand:
+    if status.watermark is None or readiness_of(status, goal).by_hand or shortfall(status, goal):
         return entry  # Its rows may have come after the watermark's snapshot, so it gets the latest.
     entry |= watermark_entry(status.table, status.watermark)
     tag = status.tags.get(target) or (status.boundaries and status.tags.get(status.boundaries.ceil(target)))

@@ -74,8 +74,11 @@ def read_declarations(properties: Mapping[str, str]) -> list[Declaration]:
 
 def write_declared(declared: Declared, declarations: Sequence[Declaration]) -> dict[str, str]:
     anchor = AnchorJson.of(declared.anchor) if declared.anchor else None
-    newest = declarations[-MAX_RELEASES:]
-    return write_value(DECLARED, [declared.intervals, anchor]) | write_value(DECLARATIONS, newest)
+    return write_value(DECLARED, [declared.intervals, anchor]) | write_declarations(declarations)
+
+
+def write_declarations(declarations: Sequence[Declaration]) -> dict[str, str]:
+    return write_value(DECLARATIONS, declarations[-MAX_RELEASES:])
 
 
 def covering(intervals: Sequence[Range], watermark: int | None) -> list[Range]:

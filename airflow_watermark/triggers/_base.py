@@ -5,16 +5,21 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
+from airflow_watermark.model.receipts import RunKey
 from airflow_watermark.model.status import Status, fault_status
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.model.times import iso, parse_instant, show_duration, to_millis
 from airflow_watermark.runtime.compat import conf
-from airflow_watermark.status.readiness import WaitTarget, release, waiting_line, why_not_ready
+from airflow_watermark.runtime.receipts import ReceiptWriter
+from airflow_watermark.status.goals import for_goal
+from airflow_watermark.status.readiness import WaitTarget, readiness_of, release, waiting_line, why_not_ready
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.triggers._poller import Subscription, subscribe
 
 _SHORTEST_INTERVAL = 0.05
@@ -44,12 +49,13 @@ class WatermarkTrigger(BaseTrigger):
         target_time: str | datetime,
         partition_start: str | datetime | None,
         poll_interval: float | timedelta,
+        terms: Terms,
         max_drift: int | None = None,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._refs = refs
         start = None if partition_start is None else parse_instant(partition_start, what="partition_start")
-        self._goal = WaitTarget(parse_instant(target_time, what="target_time"), start, max_drift)
+        self._goal = WaitTarget(parse_instant(target_time, what="target_time"), start, max_drift, terms=terms)
         self.poll_interval = seconds(poll_interval)
         self._grace_ends: float | None = None
 
@@ -61,6 +67,7 @@ class WatermarkTrigger(BaseTrigger):
             "target_time": iso(self._goal.target),
             "partition_start": None if start is None else iso(start),
             "poll_interval": self.poll_interval,
+            **self._goal.terms.arguments(),
         }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
@@ -78,9 +85,13 @@ class WatermarkTrigger(BaseTrigger):
     async def _wait(self) -> dict[str, Any]:
         wake, logged = asyncio.Event(), None
         goal = replace(self._goal, dag_id=getattr(self.task_instance, "dag_id", None))
+        writer, retry = None, None
+        if (task := self.task_instance) is not None and goal.terms.needs_ledger:
+            writer = ReceiptWriter(RunKey(task.dag_id, task.run_id), task.task_id, task.map_index, self._refs)
         with ExitStack() as stack:
             members = [
-                stack.enter_context(subscribe(r, goal.target, self.poll_interval, wake)) for r in self._refs
+                stack.enter_context(subscribe(r, goal.target, self.poll_interval, wake, goal.terms))
+                for r in self._refs
             ]
             while True:
                 await wake.wait()
@@ -90,10 +101,14 @@ class WatermarkTrigger(BaseTrigger):
                     continue
                 why = why_not_ready(statuses, goal)
                 if why is None and any(ref.needs_pin for ref in self._refs):
-                    statuses = [await _pinned(*pair) for pair in zip(members, statuses, strict=True)]
+                    statuses = [await _pinned(*pair, goal) for pair in zip(members, statuses, strict=True)]
                     if why_not_ready(_latest(members), replace(goal, max_drift=None)):
                         continue  # It fell back meanwhile, which has set `wake`.
                     why = why_not_ready(statuses, replace(goal, max_drift=None))
+                if why is None and writer and (why := await _write(writer, members[0], statuses, goal)):
+                    if retry:
+                        retry.cancel()
+                    retry = asyncio.get_running_loop().call_later(self.poll_interval, wake.set)
                 if why is None:
                     # The sensor checks an old event again, and one table's read can be a whole interval old.
                     oldest = min(to_millis(status.checked_at) for status in statuses)
@@ -124,11 +139,24 @@ class WatermarkTrigger(BaseTrigger):
 
 
 def _latest(members: Sequence[Subscription]) -> list[Status]:
-    return [reading.status for member in members if (reading := member.reading)]
+    return [
+        for_goal(reading.status, member.completeness) for member in members if (reading := member.reading)
+    ]
 
 
-async def _pinned(member: Subscription, status: Status) -> Status:
+async def _write(
+    writer: ReceiptWriter, member: Subscription, statuses: Sequence[Status], goal: WaitTarget
+) -> str | None:
+    lane = member.poll.lane
     try:
-        return await member.pin(status) if member.ref.needs_pin else status
+        return await lane.run(member.ref.table, partial(writer.write, lane.session.ledger, statuses, goal))
+    except UnavailableError as error:
+        return str(error)
+
+
+async def _pinned(member: Subscription, status: Status, goal: WaitTarget) -> Status:
+    needs_pin = member.ref.needs_pin and readiness_of(status, goal).is_released
+    try:
+        return await member.pin(status) if needs_pin else status
     except UnavailableError as error:
         return fault_status(status.table, error)

@@ -11,16 +11,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Literal
 
-from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 from airflow_watermark.model.status import Reader, Status, fault_status, time_of
 from airflow_watermark.model.tables import TableRef, connection_key
 from airflow_watermark.model.text import describe_error
-from airflow_watermark.model.times import EARLIEST
+from airflow_watermark.model.times import EARLIEST, LATEST, to_millis
 from airflow_watermark.runtime import metrics
 from airflow_watermark.runtime.compat import conf
 from airflow_watermark.runtime.shared_homes import Member
-from airflow_watermark.status.readiness import has_passed
+from airflow_watermark.status.goals import for_goal
+from airflow_watermark.status.readiness import reach_of
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.triggers._lanes import Lane
 
 #: Waiters of one table that hear of a new reason in one round. Each writes a log line; the rest follow.
@@ -32,6 +35,7 @@ _ERRORS_TO_FAIL = 3
 #: Seconds between reads that are made ahead of time.
 _SOON = 1.0
 _LONGEST_BACKOFF = 300.0
+_NO_TERMS = Terms()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,17 @@ class Reading:
     error: WatermarkError | None = None
 
 
+#: A goal's watermark, None for the table's own, or the clock.
+_Awaited = float | Literal["clock"] | None
+
+
+def _reached(status: Status, awaited: _Awaited) -> int:
+    try:
+        return to_millis(status.checked_at) if awaited == "clock" else reach_of(for_goal(status, awaited))
+    except ConfigurationError:
+        return LATEST  # Its waiters must hear of that.
+
+
 #: A reader, and its way to the ledger.
 _Readers = tuple[Reader, Member]
 
@@ -49,11 +64,23 @@ _Readers = tuple[Reader, Member]
 class Subscription:
     """One waiter's interest in one table. ``wake`` is set when there is something to look at."""
 
-    __slots__ = ("active", "first_round", "interval", "poll", "ref", "target", "wake")
+    __slots__ = (
+        "active",
+        "completeness",
+        "deadline",
+        "first_round",
+        "interval",
+        "poll",
+        "ref",
+        "target",
+        "wake",
+    )
 
     def __init__(
-        self, poll: "_Poll", ref: TableRef, target: int, interval: float, wake: asyncio.Event
+        self, poll: "_Poll", ref: TableRef, target: int, interval: float, wake: asyncio.Event, terms: Terms
     ) -> None:
+        self.completeness = terms.completeness
+        self.deadline = None if terms.deadline is None else target + terms.deadline
         self.poll = poll
         self.ref = ref
         self.target = target
@@ -83,7 +110,8 @@ class _Poll:
         self._faults = self._errors = 0
         self._intervals = Counter[float]()
         self._order = itertools.count()
-        self._by_target: list[tuple[int, int, Subscription]] = []
+        #: Heaps of those who wait: one for each goal, by target, and one by deadline.
+        self._waiting: dict[_Awaited, list[tuple[int, int, Subscription]]] = {}
         self._passed: set[Subscription] = set()
         #: Those who have not heard the latest, longest without news first.
         self._untold: dict[Subscription, None] = {}
@@ -98,8 +126,11 @@ class _Poll:
         self.members.add(member)
         self._untold[member] = None
         self._intervals[member.interval] += 1
-        heapq.heappush(self._by_target, (member.target, next(self._order), member))
-        self._hurry |= self.reading is not None and has_passed(self.reading.status, member.target)
+        times: dict[_Awaited, int | None] = {member.completeness: member.target, "clock": member.deadline}
+        for awaited, time in times.items():
+            if time is not None:
+                heapq.heappush(self._waiting.setdefault(awaited, []), (time, next(self._order), member))
+                self._hurry |= self.reading is not None and _reached(self.reading.status, awaited) >= time
         self._replan.set()
 
     def remove(self, member: Subscription) -> None:
@@ -108,9 +139,9 @@ class _Poll:
         self._passed.discard(member)
         self._untold.pop(member, None)
         self._intervals -= Counter([member.interval])
-        if len(self._by_target) > 2 * len(self.members) + 16:
-            self._by_target = [entry for entry in self._by_target if entry[2].active]
-            heapq.heapify(self._by_target)
+        for heap in self._waiting.values():
+            if len(heap) > 2 * len(self.members) + 16:
+                heap[:] = sorted(entry for entry in heap if entry[2].active)
 
     async def _run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -183,7 +214,7 @@ class _Poll:
 
     def _may_release(self, status: Status) -> bool:
         """Watchers have passed for good, and act only on a change."""
-        is_next_due = bool(self._by_target) and has_passed(status, self._by_target[0][0])
+        is_next_due = any(heap and _reached(status, key) >= heap[0][0] for key, heap in self._waiting.items())
         return is_next_due or any(member.target > EARLIEST for member in self._passed)
 
     def _on_ledger_change(self) -> None:
@@ -203,12 +234,14 @@ class _Poll:
             for member in self._passed
             if changed or member.ref.needs_pin or member.first_round == self.finished
         ]
-        while self._by_target and has_passed(reading.status, self._by_target[0][0]):
-            member = heapq.heappop(self._by_target)[2]
-            if member.active:
-                self._passed.add(member)
-                due.append(member)
-                self._hurry |= member.reading is None
+        for awaited, heap in self._waiting.items():
+            reached = _reached(reading.status, awaited)
+            while heap and reached >= heap[0][0]:
+                member = heapq.heappop(heap)[2]
+                if member.active:
+                    self._passed.add(member)
+                    due.append(member)
+                    self._hurry |= member.reading is None
         if changed:
             self._untold.update(dict.fromkeys(self.members))
         # One who joined during this read hears of the next.
@@ -241,7 +274,9 @@ def shorten_collections() -> None:
 
 
 @contextmanager
-def subscribe(ref: TableRef, target: int, interval: float, wake: asyncio.Event) -> Iterator[Subscription]:
+def subscribe(
+    ref: TableRef, target: int, interval: float, wake: asyncio.Event, terms: Terms = _NO_TERMS
+) -> Iterator[Subscription]:
     """Join the table's poll. The last to leave ends it, and the last table drops the connection's client."""
     shorten_collections()
     loop = asyncio.get_running_loop()
@@ -252,7 +287,7 @@ def subscribe(ref: TableRef, target: int, interval: float, wake: asyncio.Event) 
         _lanes[lane_key].tables += 1
         _polls[poll_key] = _Poll(ref.polled, _lanes[lane_key])
     poll = _polls[poll_key]
-    member = Subscription(poll, ref, target, interval, wake)
+    member = Subscription(poll, ref, target, interval, wake, terms)
     poll.add(member)
     try:
         yield member

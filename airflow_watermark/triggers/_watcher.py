@@ -3,20 +3,24 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
+from airflow_watermark._clock import now_millis
+from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.status import Status, time_of, watermark_at
 from airflow_watermark.model.tables import ref_from_dict
 from airflow_watermark.model.text import describe_error
 from airflow_watermark.model.times import EARLIEST, iso, parse_instant
 from airflow_watermark.runtime.compat.supervisor import without_comms_lock
 from airflow_watermark.runtime.variables import load_state, save_state
+from airflow_watermark.status.goals import for_goal
 from airflow_watermark.status.partitioning import Partitioning
 from airflow_watermark.status.readiness import WaitTarget, span_of, watermark_entry
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.triggers._base import seconds
 from airflow_watermark.triggers._poller import subscribe
 
@@ -30,7 +34,7 @@ class _Watcher(BaseEventTrigger):
         self, *, table: str, granularity: str | None, timezone: str | None, poll_interval: float
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._arguments = {"table": table, "granularity": granularity, "timezone": timezone}
+        self._arguments: dict[str, Any] = {"table": table, "granularity": granularity, "timezone": timezone}
         self._partitioning = Partitioning.parse(ref_from_dict(json.loads(table)), granularity, timezone)
         self.poll_interval = seconds(poll_interval)
         self._wake = asyncio.Event()
@@ -108,16 +112,32 @@ class AdvanceWatcher(_Watcher):
 class RelayWatcher(_Watcher):
     """Wakes a relay when a partition closes. It keeps nothing, as waking one for nothing is harmless."""
 
+    def __init__(self, *, deadline: object = None, completeness: object = None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._terms = Terms.parse(deadline=deadline, completeness=completeness)
+        self._arguments |= self._terms.arguments()
+
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        last = None
+        last, deadline = None, self._terms.deadline
+        timer: asyncio.TimerHandle | None = None
         async with aclosing(self._statuses()) as statuses:
             async for status in statuses:
-                if (time := time_of(status)) is None:
+                boundaries, overdue = self._partitioning.boundaries(status), None
+                if deadline is not None:
+                    overdue = boundaries.floor(time := now_millis() - deadline)
+                    if timer:
+                        timer.cancel()
+                    pause = (boundaries.after(time) - time) / 1000
+                    timer = asyncio.get_running_loop().call_later(pause, self._wake.set)
+                with suppress(ConfigurationError):  # The relay says what is wrong.
+                    status = for_goal(status, self._terms.completeness)
+                if (through := time_of(status)) is None:
                     last = None  # The relay may have met the same outage, so its end is news.
                     continue
-                closed = self._partitioning.boundaries(status).floor(time)
-                # The relay may also have stopped at a partition that was held.
-                if (news := (closed, [hold.range for hold in status.holds], status.by_hand)) != last:
+                closed = boundaries.floor(through)
+                # The relay may also have stopped at a partition that was held or stale.
+                waiting = [each.range for each in status.holds], [each.range for each in status.stale]
+                if (news := (closed, overdue, waiting, status.by_hand)) != last:
                     last = news
                     yield _event(status, closed)
 

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from airflow_watermark.model.tables import IcebergTable, check_table_name, ref_arguments
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.triggers._base import WatermarkTrigger
 
 __all__ = ["IcebergWatermarkTrigger"]
@@ -33,11 +34,16 @@ class IcebergWatermarkTrigger(WatermarkTrigger):
         catalog_name: str | None = None,
         read_from: str | None = None,
         partition_start: str | datetime | None = None,
+        repair: str | timedelta | None = None,
+        repair_tolerance: str | float | None = None,
+        deadline: str | timedelta | None = None,
+        completeness: str | float | None = None,
     ) -> None:
         self._ref = IcebergTable(
             check_table_name(table), conn_id=iceberg_conn_id, catalog_name=catalog_name, read_from=read_from
         )
-        super().__init__([self._ref], target_time, partition_start, poll_interval)
+        terms = Terms.parse(repair, repair_tolerance, deadline, completeness)
+        super().__init__([self._ref], target_time, partition_start, poll_interval, terms)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return self._serialized(**ref_arguments(self._ref))

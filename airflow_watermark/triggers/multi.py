@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_watermark.model.tables import TableRef, parse_refs, ref_to_dict
 from airflow_watermark.model.times import parse_duration
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.triggers._base import WatermarkTrigger
 
 __all__ = ["MultiTableWatermarkTrigger"]
@@ -25,10 +26,15 @@ class MultiTableWatermarkTrigger(WatermarkTrigger):
         poll_interval: float | timedelta = 60,
         max_drift: str | timedelta | None = None,
         partition_start: str | datetime | None = None,
+        repair: str | timedelta | None = None,
+        repair_tolerance: str | float | None = None,
+        deadline: str | timedelta | None = None,
+        completeness: str | float | None = None,
     ) -> None:
         refs = parse_refs(json.loads(tables) if isinstance(tables, str) else tables)
         drift = None if max_drift is None else parse_duration(max_drift, what="max_drift")
-        super().__init__(refs, target_time, partition_start, poll_interval, drift)
+        terms = Terms.parse(repair, repair_tolerance, deadline, completeness)
+        super().__init__(refs, target_time, partition_start, poll_interval, terms, drift)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         drift = self._goal.max_drift

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from airflow_watermark.model.tables import PaimonTable, check_table_name, ref_arguments
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.triggers._base import WatermarkTrigger
 
 __all__ = ["PaimonWatermarkTrigger"]
@@ -37,6 +38,10 @@ class PaimonWatermarkTrigger(WatermarkTrigger):
         first_snapshot: bool = False,
         wait_for_tag: bool = False,
         partition_start: str | datetime | None = None,
+        repair: str | timedelta | None = None,
+        repair_tolerance: str | float | None = None,
+        deadline: str | timedelta | None = None,
+        completeness: str | float | None = None,
     ) -> None:
         self._ref = PaimonTable(
             check_table_name(table),
@@ -48,7 +53,8 @@ class PaimonWatermarkTrigger(WatermarkTrigger):
             first_snapshot=first_snapshot,
             wait_for_tag=wait_for_tag,
         )
-        super().__init__([self._ref], target_time, partition_start, poll_interval)
+        terms = Terms.parse(repair, repair_tolerance, deadline, completeness)
+        super().__init__([self._ref], target_time, partition_start, poll_interval, terms)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return self._serialized(**ref_arguments(self._ref))

@@ -13,7 +13,7 @@ from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.runtime.compat import AirflowFailException
 from airflow_watermark.tables import IcebergTable, PaimonTable
 from tests.support.iceberg import ORDERS, publish, roll_back
-from tests.support.lake import at
+from tests.support.lake import at, clock
 
 CURSOR = "airflow_watermark.cursor.consumer"
 
@@ -276,3 +276,12 @@ def test_a_cursor_that_cannot_be_read_is_left_alone(lake, relay, supervisor, tex
     with pytest.raises(MalformedStateError, match=f"{CURSOR}.*{fix}"):
         relay()
     assert (supervisor.variables, supervisor.runs) == ({CURSOR: text}, [])
+
+
+def test_a_partition_gets_its_run_at_its_deadline(lake, relay):
+    lake.create()
+    with clock("02:29"):
+        publish(lake, "01:05")
+        assert relay(since="00:00", deadline="30min") == hours(0, 1)
+    with clock("03:30"):
+        assert relay(since="00:00", deadline="30min") == hours(1, 3)

@@ -12,6 +12,9 @@ class Supervisor:
         self.variables = {}
         self.runs = []
         self.started = 0
+        #: The states of runs that exist already, by Dag and run, and those that were cleared.
+        self.states = {}
+        self.cleared = []
         #: Called with each message, and true for those that fail.
         self.fails = lambda message: False
 
@@ -27,6 +30,12 @@ class Supervisor:
                 self.variables[msg.key] = msg.value
             case comms.DeleteVariable():
                 self.variables.pop(msg.key, None)
+            case comms.TriggerDagRun(reset_dag_run=True) if (msg.dag_id, msg.run_id) in self.states:
+                self.states[msg.dag_id, msg.run_id] = "queued"
+                self.cleared.append((msg.dag_id, msg.run_id))
+            case comms.GetDRCount(run_ids=[_, *_]) if self.states:
+                found = filter(None, (self.states.get((msg.dag_id, run_id)) for run_id in msg.run_ids))
+                return comms.DRCount(count=sum(not msg.states or state in msg.states for state in found))
             case comms.TriggerDagRun():
                 self.runs.append(msg)
             case comms.GetDRCount(states=["queued"]):

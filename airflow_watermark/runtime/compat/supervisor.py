@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cache
@@ -91,6 +91,24 @@ def create_run(
         raise UnavailableError(f"Airflow did not create {run_id} of {dag_id}: {answer.detail}")
 
 
+def count_runs(dag_id: str, run_ids: Sequence[str], states: Sequence[str] | None) -> int:
+    from airflow.sdk.execution_time.comms import DRCount, GetDRCount
+
+    answer = _ask(GetDRCount(dag_id=dag_id, run_ids=list(run_ids), states=list(states) if states else None))
+    if not isinstance(answer, DRCount):
+        raise UnavailableError(f"Airflow did not answer for the runs of Dag {dag_id!r} ({_fault(answer)}).")
+    return answer.count
+
+
+def clear_run(dag_id: str, run_id: str) -> None:
+    """Airflow creates the run if it is missing."""
+    from airflow.sdk.execution_time.comms import TriggerDagRun
+
+    answer = _ask(TriggerDagRun(dag_id=dag_id, run_id=run_id, reset_dag_run=True))
+    if isinstance(answer, Exception) or _error_of(answer):
+        raise UnavailableError(str(getattr(answer, "detail", None) or _fault(answer)))
+
+
 def _ask(request: object) -> object:
     try:
         return _channel().send(request)
@@ -104,9 +122,12 @@ def _error_of(answer: object) -> str | None:
     return answer.error.name if isinstance(answer, ErrorResponse) else None
 
 
+def _fault(answer: object) -> str:
+    return _error_of(answer) or type(answer).__name__
+
+
 def _unanswered(key: str, answer: object) -> UnavailableError:
-    fault = _error_of(answer) or type(answer).__name__
-    return UnavailableError(f"Airflow did not answer for Variable {key!r} ({fault}).")
+    return UnavailableError(f"Airflow did not answer for Variable {key!r} ({_fault(answer)}).")
 
 
 def without_comms_lock(call: Callable[P, T]) -> Callable[P, T]:

@@ -69,7 +69,7 @@ def load_state_counts(database: Database, since: int = 0) -> dict[str, StateCoun
     )
     with database.reading(newest=True) as connection:
         stale, partial = (
-            {} if connection is None else dict(iter(connection.execute(q).tuples())) for q in queries
+            {} if connection is None else {row[0]: row[1] for row in connection.execute(q)} for q in queries
         )
     return {key: StateCounts(stale.get(key, 0), partial.get(key, 0)) for key in stale | partial}
 

@@ -5,16 +5,20 @@ by whichever transaction causes it, and a reader or a view needs no recursion to
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import and_, bindparam, exists, func, select
 from sqlalchemy.engine import Connection
 
+from airflow_watermark._decoders import json_decoder
 from airflow_watermark.exceptions import UnavailableError
 from airflow_watermark.model.holds import Range
 from airflow_watermark.model.receipts import Link, Receipt, RepairState, Revision, RunKey
 from airflow_watermark.model.times import DAY
+from airflow_watermark.store.contract import Memory
 from airflow_watermark.store.ledger.database import Database
 from airflow_watermark.store.ledger.schema import ledger, lineage, partitions, receipts, repairs, tables
 
@@ -101,15 +105,22 @@ def load_links(
         return [] if connection is None else links(connection, identity, span)
 
 
-def lock_tables(connection: Connection, identities: Iterable[str]) -> Mapping[str, Any]:
-    """Their rows, by identity. No publisher can count into them until this transaction ends."""
+class Listed(NamedTuple):
+    id: int
+    memory: Memory
+
+
+def lock_tables(connection: Connection, identities: Iterable[str]) -> dict[str, Listed]:
+    """By identity. No publisher can count into them until this transaction ends."""
     found = {}
     for identity in sorted(identities):
         connection.execute(
             tables.update().where(tables.c.identity == identity).values(version=tables.c.version)
         )
         if row := connection.execute(select(tables).where(tables.c.identity == identity)).first():
-            found[identity] = row
+            with suppress(msgspec.DecodeError):  # Its next publish mends that.
+                memory = json_decoder(Memory).decode(row.memory)
+                found[identity] = Listed(row.id, replace(memory, version=row.version))
     lock(connection)
     return found
 
@@ -144,8 +155,8 @@ def put_receipts(connection: Connection, new: Sequence[Receipt], table_ids: Mapp
 
 def _counts(connection: Connection, table_id: int, receipt: Receipt) -> dict[str, Any]:
     each = partitions.c
-    rows, revision, goal = connection.execute(
-        select(func.sum(each.appended_rows + each.changed_rows), func.sum(each.revision), func.max(each.goal))
+    rows, revision = connection.execute(
+        select(func.sum(each.appended_rows + each.changed_rows), func.sum(each.revision))
         .where(each.table_id == table_id, _overlaps(partitions, *receipt.range))
         .where(each.start_ms > receipt.start_ms - 2 * DAY)
     ).one()
@@ -155,7 +166,6 @@ def _counts(connection: Connection, table_id: int, receipt: Receipt) -> dict[str
     return {
         "rows": int(rows or 0),
         "revision": int(revision or 0),
-        "tolerance": round(1 - (goal or 1), 10) if receipt.tolerance is None else receipt.tolerance,
         "read_stale": bool(connection.scalar(select(stale))),
     }
 
