@@ -1,5 +1,6 @@
 """Connects to a ledger, checks its schema, and words its faults."""
 
+import os
 import re
 import sqlite3
 import threading
@@ -8,11 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import column, create_engine, inspect, select, table
+from sqlalchemy import column, create_engine, event, inspect, select, table
 from sqlalchemy.engine import URL, Connection, Engine, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError, ProgrammingError, SQLAlchemyError
-from sqlalchemy.pool import NullPool
+from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError, ProgrammingError, SQLAlchemyError
+from sqlalchemy.pool import QueuePool
 
 from airflow_watermark.exceptions import (
     ConfigurationError,
@@ -53,7 +55,7 @@ class Database:
         self._url = URL.create("sqlite", database=str(where)) if isinstance(where, Path) else _parse(where)
         self._file = Path(self._url.database or "").absolute() if self._url.drivername == "sqlite" else None
         self.name = str(self._file or self._url.set(query={}).render_as_string(hide_password=True))
-        self._engine = self._sqlite(self._file) if self._file else _postgres(self._url)
+        self._engine = _sqlite(self._file) if self._file else _postgres(self._url)
         self._fault, self._paused_until = "", 0.0
 
     @contextmanager
@@ -155,14 +157,27 @@ class Database:
                 self._paused_until = time.monotonic() + _PAUSE
             raise UnavailableError(self._fault) from None
 
-    @staticmethod
-    def _sqlite(file: Path) -> Engine:
-        def connect() -> sqlite3.Connection:
-            # Never made by a reader. Not read-only, as a reader may have to undo a killed writer's work.
-            return sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=_BUSY)
 
-        # No pool, so that a file that was restored or replaced is noticed.
-        return create_engine("sqlite://", creator=connect, poolclass=NullPool, future=True)
+def _sqlite(file: Path) -> Engine:
+    def connect() -> sqlite3.Connection:
+        # Never made by a reader. Not read-only, as a reader may have to undo a killed writer's work.
+        address = f"{file.as_uri()}?mode=rw"
+        connection = sqlite3.connect(address, uri=True, timeout=_BUSY, check_same_thread=False)
+        # A publish changes a few small rows, and each page that it touches is written twice.
+        # No page is kept, as a backup may be copied over the file.
+        connection.executescript("PRAGMA page_size = 2048; PRAGMA cache_size = 0")
+        return connection
+
+    engine = create_engine("sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1, future=True)
+
+    @event.listens_for(engine, "checkout")
+    def check_same_file(connection: object, record: Any, proxy: object) -> None:
+        """Opening it costs more than a query. So only a file that was replaced, or a fork, opens it again."""
+        found = (os.getpid(), file.stat().st_ino)
+        if record.info.setdefault("opened", found) != found:
+            raise DisconnectionError
+
+    return engine
 
 
 def _postgres(url: URL) -> Engine:

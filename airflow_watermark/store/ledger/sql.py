@@ -256,6 +256,7 @@ def _save_memory(connection: Connection, memory: Memory) -> int | None:
         same = tables.update().where(
             tables.c.identity == listing.identity, tables.c.version == memory.version
         )
+        del row["identity"]  # Setting it would rewrite its index.
         if not connection.execute(same, row).rowcount:
             return None
     else:
