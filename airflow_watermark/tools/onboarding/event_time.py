@@ -5,8 +5,7 @@ from statistics import fmean, median_low
 from typing import NamedTuple
 
 from airflow_watermark.model.times import MINUTE, SECOND
-from airflow_watermark.tools.onboarding.candidates import TimeCandidate, Trend
-from airflow_watermark.tools.onboarding.names import NameHint
+from airflow_watermark.tools.onboarding.candidates import NameHint, TimeCandidate, Trend
 
 
 class EventTimeChoice(NamedTuple):

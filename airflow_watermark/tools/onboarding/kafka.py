@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from airflow_watermark.model.log import Field, FieldType
-from airflow_watermark.tools.onboarding.names import words
+from airflow_watermark.tools.onboarding.candidates import words
 from airflow_watermark.tools.onboarding.sample import TableSample
 
 #: A higher number is more likely a date, such as 20260301.

@@ -20,10 +20,9 @@ from airflow_watermark.store.settings import SETTINGS, as_properties, names_even
 from airflow_watermark.store.state import is_state_key
 from airflow_watermark.store.table import Table
 from airflow_watermark.store.table_state import TableState, load_table_state
-from airflow_watermark.tools.onboarding.candidates import TimeCandidate
+from airflow_watermark.tools.onboarding.candidates import TimeCandidate, names_event_time
 from airflow_watermark.tools.onboarding.event_time import EventTimeChoice, choose_event_time
 from airflow_watermark.tools.onboarding.kafka import find_kafka_columns
-from airflow_watermark.tools.onboarding.names import names_event_time
 from airflow_watermark.tools.onboarding.readings import FORMAT, UNIT, ZONE, TimeReadings, find_readings
 from airflow_watermark.tools.onboarding.sample import TableSample, take_sample
 from airflow_watermark.tools.onboarding.sources import choose_source
