@@ -64,7 +64,9 @@ def settings_yaml(tables: Mapping[str, Mapping[str, str]]) -> str:
         members[namespace_of(name)].append(settings)
     namespaces: dict[str, dict[str, str]] = {}
     for namespace, group in members.items():
-        for key in [key for key in group[0] if "column" not in key and all(key in each for each in group)]:
+        # A table that is added to the file later must not inherit another's columns or beginning.
+        general = [key for key in group[0] if "column" not in key and key != "valid-from"]
+        for key in [key for key in general if all(key in each for each in group)]:
             ((value, count),) = Counter(each[key] for each in group).most_common(1)
             if namespace and count > max(1, len(group) / 2):
                 namespaces.setdefault(namespace, {})[key] = value

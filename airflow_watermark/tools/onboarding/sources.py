@@ -44,14 +44,22 @@ def choose_source(
 
 
 def _lasting_columns(sample: TableSample, time_fields: Collection[Field]) -> Iterator[tuple[str, ByCommit]]:
-    """Those with a few values that come both early and late, unlike those of a batch id or a version."""
     for column, arrays in sample.columns.items():
         usable = column.type in (FieldType.TEXT, FieldType.INTEGER) and column not in time_fields
         if usable and all(len(values.unique()) <= _MOST_VALUES for values in arrays):
             names = [list(map(source_name, values.to_pylist())) for values in arrays]
-            early, late = set(chain(*names[: len(names) // 2])), set(chain(*names[len(names) // 2 :]))
-            if len(early | late) <= _MOST_VALUES and len(early & late) >= max(2, 0.75 * len(early | late)):
+            if _are_lasting(names):
                 yield column.name, names
+
+
+def _are_lasting(names: ByCommit) -> bool:
+    """Whether a few values come both early and late, unlike those of a batch id or a version."""
+    half = len(names) // 2
+    parts = names[:half], names[half:], names[::2], names[1::2]
+    early, late, even, odd = (set(chain(*part)) for part in parts)
+    # A sample of each commit's files misses some values. Alternate commits show how many.
+    needed = max(2, len(early | late) / 2, 0.8 * len(even & odd))
+    return len(early & late) >= needed and len(early | late) <= _MOST_VALUES
 
 
 def _stalled_column(event: TimeCandidate, columns: Mapping[str, ByCommit]) -> tuple[str, str] | None:
