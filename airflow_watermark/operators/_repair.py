@@ -10,6 +10,7 @@ from airflow.sdk import BaseOperator
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.text import quote
 from airflow_watermark.model.times import iso, parse_duration
+from airflow_watermark.runtime import metrics
 from airflow_watermark.runtime.binding import BindingStore
 from airflow_watermark.runtime.connections import LedgerFinder
 from airflow_watermark.runtime.session import bound_ledger
@@ -55,6 +56,12 @@ class RepairOperator(BaseOperator):
         repairer = Repairer(ledger, self._settle, self._is_dry_run)
         if not (cleared := repairer.run(self.max_runs)):
             self.log.info("No run is due for repair.")
+        if not self._is_dry_run:
+            for each in cleared:
+                metrics.repaired(each.causes)
+            for each in repairer.failed:
+                metrics.repaired(each.causes, failed=True)
+            metrics.count_states(ledger)
         return [
             {
                 **each.run._asdict(),

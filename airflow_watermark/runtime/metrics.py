@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
 from airflow_watermark._clock import now_millis
 from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.model.receipts import Receipt, StateCounts
 from airflow_watermark.model.results import LateReport, PublishResult
 from airflow_watermark.model.status import State, Status
-from airflow_watermark.model.tables import TableRef
+from airflow_watermark.model.tables import TableRef, ref_from_dict
 from airflow_watermark.model.text import describe_error
 from airflow_watermark.model.times import LATEST
 from airflow_watermark.runtime import compat
@@ -22,6 +24,7 @@ from airflow_watermark.status.scoring import Verdict, default_window, score
 
 if TYPE_CHECKING:
     from airflow_watermark.store.ledger.database import Database
+    from airflow_watermark.store.ledger.sql import SqlLedger
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +100,25 @@ def score_goals(database: Database, advanced: Mapping[str, TableRef]) -> None:
             _send(advanced[identity], gauges=gauges)
 
 
+def repaired(causes: Iterable[Receipt], *, failed: bool = False) -> None:
+    """One run, counted for each table that called for its repair."""
+    for description in {each.ref for each in causes}:
+        _send(description, counters={"repair_failures" if failed else "repairs": 1})
+
+
+def count_states(ledger: SqlLedger) -> None:
+    """For every table, as a gauge must be told of its return to 0."""
+    from airflow_watermark.store.ledger.fleet import load_state_counts
+
+    if not _is_on():
+        return
+    with suppress(WatermarkError):
+        counts = load_state_counts(ledger.database, default_window(now_millis()).start)
+        for listing in ledger.listings():
+            stale, partial = counts.get(listing.identity, StateCounts())
+            _send(listing.ref, gauges={"stale_partitions": stale, "partial_partitions": partial})
+
+
 def label(text: str) -> str:
     """One segment of a metric's name. A name that had to be altered gets a hash, to keep it apart."""
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", text.replace(".", "__"))
@@ -131,10 +153,12 @@ def _is_on() -> bool:
 
 
 def _send(
-    ref: TableRef, *, gauges: dict[str, int] | None = None, counters: dict[str, int] | None = None
+    ref: TableRef | str, *, gauges: dict[str, int] | None = None, counters: dict[str, int] | None = None
 ) -> None:
+    """``ref`` may be JSON, as the ledger keeps it."""
     global _warned
     try:
+        ref = ref_from_dict(json.loads(ref)) if isinstance(ref, str) else ref
         stats, tags = compat.stats(), _tags(ref)
         suffix, options = (
             ("", {"tags": tags}) if _has_tags() else (f".{tags['connection']}.{tags['table']}", {})
