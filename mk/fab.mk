@@ -5,6 +5,7 @@ FAB_PINS := tests/install/constraints/fab.txt
 .PHONY: test-fab fab-constraints
 
 test-fab: .cache/fab/installed
+	.ci/packages initdb chromium
 	$(<D)/bin/python -m pytest -o cache_dir=$(<D)/pytest tests/fab
 
 .cache/fab/installed: $(FAB_PINS) pyproject.toml | $(BIN)/uv

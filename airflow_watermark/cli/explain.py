@@ -10,7 +10,7 @@ from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
 from airflow_watermark.cli.publish import describe, result_json
 from airflow_watermark.model.holds import Cause, Range
-from airflow_watermark.model.kafka import KafkaLag
+from airflow_watermark.model.kafka import KafkaLag, lag_json
 from airflow_watermark.model.outlook import Outlook, PartitionOutlook, show_share
 from airflow_watermark.model.results import PublishResult
 from airflow_watermark.model.status import State, Status
@@ -145,19 +145,6 @@ def _show_kafka(lag: KafkaLag) -> None:
     output.say(f"Kafka was last sampled at {_time(lag.sampled_at)}.{blind}", style="dim")
 
 
-def _kafka_json(lag: KafkaLag) -> dict[str, Any]:
-    times = ("drained_through", "clears_at")
-    return {
-        "sampled_at": values.iso_or_none(lag.sampled_at),
-        "drained_through": values.iso_or_none(lag.drained_through),
-        "fault": lag.fault,
-        "partitions": [
-            each._asdict() | {name: values.iso_or_none(getattr(each, name)) for name in times}
-            for each in lag.partitions
-        ],
-    }
-
-
 def _section(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     output.say()
     output.print_table(
@@ -214,6 +201,6 @@ def _as_json(
             }
             for each in (_forecasts(outcome.outlook, status) if outcome and outcome.outlook else ())
         ],
-        "kafka": _kafka_json(outcome.kafka) if outcome and outcome.kafka else None,
+        "kafka": lag_json(outcome.kafka) if outcome and outcome.kafka else None,
         "settings": settings,
     }

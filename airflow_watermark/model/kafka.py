@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from airflow_watermark._decoders import json_decoder
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.model.holds import Range
+from airflow_watermark.model.times import iso
 
 #: The names of the ledger's documents: a ``KafkaLag``, and the samples and offsets that it comes from.
 LAG, PROGRESS = "kafka-lag", "kafka-progress"
@@ -120,3 +121,13 @@ def decode_lag(document: bytes | None) -> KafkaLag | None:
         return json_decoder(KafkaLag).decode(document) if document else None
     except msgspec.DecodeError:
         return None
+
+
+def lag_json(lag: KafkaLag) -> dict[str, Any]:
+    """As the command and the page give it."""
+
+    def times(value: object, *names: str) -> dict[str, str | None]:
+        return {name: None if (time := getattr(value, name)) is None else iso(time) for name in names}
+
+    partitions = [each._asdict() | times(each, "drained_through", "clears_at") for each in lag.partitions]
+    return {**times(lag, "sampled_at", "drained_through"), "fault": lag.fault, "partitions": partitions}

@@ -15,6 +15,7 @@ from airflow_watermark.model.tables import given_fields
 from airflow_watermark.model.times import MINUTE, parse_zone
 from airflow_watermark.status.foreign import past_values
 from airflow_watermark.status.reader import supplied_by
+from airflow_watermark.store.homes import identified
 from airflow_watermark.store.settings import SETTING_KEYS, shown_defaults
 from airflow_watermark.store.state import read_sources
 from airflow_watermark.store.table import Table
@@ -66,6 +67,8 @@ class TableHistory:
     #: As of the last publish that stored anything, slowest first.
     sources: Sequence[SourceFigures] = ()
     settings: Sequence[SettingInForce] = ()
+    identity: str | None = None
+    follows_kafka: bool = False
     retired_sources: frozenset[str] = frozenset()
     #: A partition that was released by then may have had late rows in commits that were not counted.
     unseen_until: int | None = None
@@ -88,7 +91,12 @@ def read_history(table: Table, status: Status) -> TableHistory:
         if status.boundaries is None and table.catalog.own_reader(table.ref):
             return _of_writer(table)
         state = load_table_state(table).supplying(supplied_by(table.ref))
-        known = TableHistory(boundaries=state.settings.boundaries, settings=list(_settings(state)))
+        known = TableHistory(
+            boundaries=state.settings.boundaries,
+            settings=list(_settings(state)),
+            identity=state.log.identity,
+            follows_kafka=state.settings.follows_kafka,
+        )
         if foreign := state.settings.read_from:
             steps = [Step(*step) for step in past_values(state, foreign)][-_MOST_COMMITS:]
             note = f"The {foreign} keeps no past values." if foreign.place == "property" else None
@@ -111,6 +119,7 @@ def _of_writer(table: Table) -> TableHistory:
     return TableHistory(
         boundaries=Boundaries(zone=parse_zone(options.get("timezone", "UTC"), what="timezone")),
         steps=[Step(*step) for step in past][::-1],
+        identity=identified(table, table.load()).identity,
         settings=[SettingInForce(name, str(value), name not in given) for name, value in options.items()],
         note="The line is the writer's watermark in each snapshot.",
     )

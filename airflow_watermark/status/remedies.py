@@ -105,10 +105,14 @@ _LACKS_LEDGER = (
     "If that ledger was lost, restore it from a backup, or run `airflow-watermark ledger adopt`."
 )
 _SILENT = "Check that the silence is expected. The watermark goes no further until newer rows arrive."
-#: These two replace ``NOTHING_TO_DO`` on the page, which also knows the tasks and its own reach.
+#: These three replace ``NOTHING_TO_DO`` on the page, which also knows the tasks and its own reach.
 STILL_WAITING = (
     "The watermark has reached the target of a task that still waits. It goes on at its next poll. "
     "If it stays, its log says what else it waits for; also check that a triggerer is running."
+)
+SOME_STALE = (
+    "Some partitions were built from an input that has changed since. Open one to see which, and whether "
+    "a repair is due. If none is, clear the run that built it."
 )
 UNCONFIRMED = (
     "This was so at the last publish, and may have changed. Check the catalog, and that the API server "

@@ -8,13 +8,14 @@ from functools import partial
 from airflow_watermark._clock import now_millis
 from airflow_watermark.exceptions import UnavailableError, WatermarkError
 from airflow_watermark.model.outlook import decode_outlook
+from airflow_watermark.model.receipts import StateCounts
 from airflow_watermark.model.status import State, Status
 from airflow_watermark.model.tables import IcebergTable, TableRef
 from airflow_watermark.runtime.binding import VARIABLE
 from airflow_watermark.runtime.link import Role
 from airflow_watermark.status.diagnosis import Recorded
 from airflow_watermark.store.records import Record
-from airflow_watermark.ui._access import Viewer, concealer
+from airflow_watermark.ui._access import Sight, Viewer
 from airflow_watermark.ui._detail import Detail, TableReading, detail_of, read_table
 from airflow_watermark.ui._inventory import Inventory, Use
 from airflow_watermark.ui._ledger import Fleet, load_fleet, load_scores
@@ -123,9 +124,14 @@ class _View:
             row.judge_fault(reading, self._recorded(row), self.listed(row))
         elif reading:
             if identity := reading.status.publisher_key:
-                row.identity, row.record = identity, self._record_of(row.ref, identity)
+                self._identified(row, identity, self._record_of(row.ref, identity))
             row.is_live, row.pins = True, reading.pins
             row.judge(reading.status, self._recorded(row))
+
+    def _identified(self, row: Row, identity: str | None, record: Record | None) -> Row:
+        row.identity, row.record = identity, record
+        row.counts = self.fleet.counts.get(identity or "", StateCounts())
+        return row
 
     def _recorded(self, row: Row) -> Recorded:
         if (record := row.record) is None:
@@ -160,17 +166,19 @@ class _View:
             if uses or (record and not record.dag_id and viewer.sees_variable(VARIABLE)):
                 visible[ref] = uses
         names = {ref.table for ref in refs} | {listing.name for listing in self.fleet.listings.values()}
-        conceal = concealer(names - {ref.table for ref in visible}, inventory.dag_ids - viewer.dag_ids)
+        ids = {key: id_of(ref) for ref in visible for key in (id_of(ref), identities.get(ref)) if key}
+        sight = Sight(viewer, inventory.dag_ids, names - {ref.table for ref in visible}, ids)
         for ref, uses in visible.items():
             waiting = {use.dag_id for use in uses if use.role is Role.WAITS}
             seen = set(filter(viewer.sees_tasks_of, waiting))
             waiters = [waiter for waiter in inventory.waiters.get(ref, ()) if waiter.dag_id in seen]
-            yield Row(ref, now, uses, waiters, conceal, newest.get(ref), identities.get(ref), seen != waiting)
+            row = Row(ref, now, uses, waiters, sight, hides_tasks=seen != waiting)
+            yield self._identified(row, identities.get(ref), newest.get(ref))
 
 
 def _is_recorded(row: Row) -> bool:
     """Whether the ledger knows all that its row shows."""
-    if row.record is None or any(waiter.pin for waiter in row.waiters):
+    if row.record is None or any(waiter.pin or row.counts.stale for waiter in row.waiters):
         return False
     # A table that is not set up can still have its writer's watermark, which a sensor would go by.
     return row.record.state is not State.NOT_SET_UP or all(use.role is Role.PUBLISHES for use in row.uses)

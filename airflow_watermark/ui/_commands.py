@@ -50,14 +50,14 @@ def for_table(detail: Detail) -> Iterator[Command]:
         if hold.cause == Cause.BACKFILL:
             yield Command("When the backfill's load has succeeded", _ranged("backfill end", ref, hold.range))
         else:
-            yield _release(ref, hold.range, f"To go ahead although {row.conceal(str(hold))}")
+            yield _release(ref, hold.range, f"To release {hold.range} as it is ({hold.cause})")
     if status.state is not State.ADVANCING:
         yield Command("See more", _command("explain", ref))
 
 
 def for_partition(ref: TableRef, line: PartitionLine) -> Iterator[Command]:
     span = Range(line.start, line.end)
-    if line.partition.state in (PartitionState.OPEN, PartitionState.HELD):
+    if line.partition.state not in (PartitionState.READY, PartitionState.STALE):
         yield _release(ref, span, "To release it, whether or not its rows are there")
     yield Command("The same in a terminal", _ranged("partitions", ref, span))
 

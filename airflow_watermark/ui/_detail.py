@@ -9,6 +9,7 @@ from airflow_watermark._clock import now_millis
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.model.boundaries import Boundaries
 from airflow_watermark.model.holds import Range
+from airflow_watermark.model.kafka import LAG, KafkaLag, decode_lag
 from airflow_watermark.model.outlook import Outlook, SourceOutlook
 from airflow_watermark.model.results import SourceFigures
 from airflow_watermark.model.status import State, Status, without_table
@@ -20,10 +21,20 @@ from airflow_watermark.status.history import PastCommit, TableHistory, read_hist
 from airflow_watermark.status.partitions import boundaries_of, get_partitions
 from airflow_watermark.status.scoring import Score, default_window, score
 from airflow_watermark.store.contract import PartitionRecord
+from airflow_watermark.store.events import Event
 from airflow_watermark.store.ledger.sql import SqlLedger
 from airflow_watermark.ui._inventory import Waiter
 from airflow_watermark.ui._partitions import PartitionLine, Selection, lines_of
 from airflow_watermark.ui._row import FAULTS, LiveStatus, Row, is_out_of_reach, read_live
+from airflow_watermark.ui._runs import (
+    ReceiptLine,
+    Runs,
+    inputs,
+    load_history,
+    load_runs,
+    readers,
+    visible_events,
+)
 
 _MOST_SOURCES = 50
 
@@ -58,7 +69,10 @@ class TableReading:
     partitions: Sequence[PartitionLine] = ()
     opened: PartitionLine | None = None
     selection_error: str | None = None
+    runs: Runs = Runs()  # noqa: RUF009
     report: Report | None = None
+    events: Sequence[Event] = ()
+    kafka: KafkaLag | None = None
     ledger_error: str | None = None
 
 
@@ -88,9 +102,17 @@ def read_table(
         reading.selection_error = str(error)
         spans = Selection().span(status, now_millis()), None
     try:
-        if status.publisher_key and (ledger := session.ledger()):
+        if (identity := status.publisher_key or reading.history.identity) and (ledger := session.ledger()):
             _read_partitions(reading, status, ledger, *spans)
-            reading.report = _report(ledger, status.publisher_key, boundaries_of(status))
+            reading.runs = (
+                load_runs(ledger.database, identity, spans[1], now_millis()) if spans[1] else Runs()
+            )
+            reading.report = (
+                _report(ledger, identity, boundaries_of(status)) if status.publisher_key else None
+            )
+            reading.events = load_history(ledger.database, identity)
+            if reading.history.follows_kafka:
+                reading.kafka = decode_lag(ledger.documents(LAG, [identity]).get(identity))
     except WatermarkError as error:
         reading.ledger_error = str(error)
     return reading
@@ -165,6 +187,18 @@ class Detail:
     def partition_counts(self) -> Counter[str]:
         return Counter(kind for line in self.reading.partitions for kind in line.kinds)
 
+    @property
+    def inputs(self) -> list[ReceiptLine]:
+        return inputs(self.reading.runs, self.row.sight, self.row.now)
+
+    @property
+    def readers(self) -> list[ReceiptLine]:
+        return readers(self.reading.runs, self.row.sight, self.row.now)
+
+    @property
+    def events(self) -> list[Event]:
+        return visible_events(self.reading.events, self.row.sight)
+
     def expected_rows(self, line: PartitionLine) -> int | None:
         waiting = self.outlook.partitions if self.outlook else ()
         return next((each.expected for each in waiting if each.start == line.start), None)
@@ -173,7 +207,7 @@ class Detail:
         """One that only waits for the watermark has the table's, which its publisher knows best."""
         live = self.reading.live
         is_tables = isinstance(live, LiveStatus) and line.partition.reason == live.status.reason
-        return self.row.reason if is_tables else self.row.conceal(line.partition.reason)
+        return self.row.reason if is_tables else self.row.sight.conceal(line.partition.reason)
 
 
 def detail_of(

@@ -1,7 +1,11 @@
 """The JSON routes' bodies. Scripts depend on these keys: add to them, and never rename one."""
 
+from dataclasses import asdict
 from typing import Any
 
+import msgspec
+
+from airflow_watermark.model.kafka import lag_json
 from airflow_watermark.model.tables import ref_to_dict
 from airflow_watermark.model.times import iso
 from airflow_watermark.status.scoring import Score
@@ -9,6 +13,7 @@ from airflow_watermark.ui._commands import for_table
 from airflow_watermark.ui._detail import Detail
 from airflow_watermark.ui._partitions import PartitionLine
 from airflow_watermark.ui._row import Row
+from airflow_watermark.ui._runs import ReceiptLine
 
 
 def row_json(row: Row) -> dict[str, Any]:
@@ -26,6 +31,8 @@ def row_json(row: Row) -> dict[str, Any]:
         "live": row.is_live,
         "read_error": row.read_error,
         "flags": row.flags,
+        "stale_partitions": row.counts.stale,
+        "partial_partitions": row.counts.partial,
         **_score_json(row.score),
         "backfills": [
             {"start": iso(start), "end": iso(end)}
@@ -72,6 +79,14 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         ],
         "partitions": [_partition_json(detail, line) for line in detail.partitions],
         "partition": reading.opened and _partition_json(detail, reading.opened),
+        "inputs": list(map(_receipt_json, detail.inputs)),
+        "readers": list(map(_receipt_json, detail.readers)),
+        "events": [_with_times(asdict(each), "at", "start", "end") for each in detail.events],
+        "holes": [
+            _with_times(msgspec.structs.asdict(hole), "start", "end", "until")
+            for hole in (detail.outlook.holes if detail.outlook else ())
+        ],
+        "kafka": reading.kafka and lag_json(reading.kafka),
         "days": [_day_json(*day) for day in (report.days if report else ())],
         "source_count": detail.source_count,
         "sources": [
@@ -100,6 +115,22 @@ def _partition_json(detail: Detail, line: PartitionLine) -> dict[str, Any]:
         "expected_rows": detail.expected_rows(line),
         "ready_at": _time(detail.row.ready_at(line.end)),
     }
+
+
+def _receipt_json(line: ReceiptLine) -> dict[str, Any]:
+    read = ("table", "snapshot_id", "basis", "rows", "changed_rows")
+    times = {"start": "start_ms", "end": "end_ms", "released_at": "released_at"}
+    return {
+        **{key: getattr(line, key) for key in ("level", "state", "repair", "table_id")},
+        **{key: getattr(line.read, key, None) for key in read},
+        **{key: _time(getattr(line.read, name, None)) for key, name in times.items()},
+        **{key: getattr(line.run, key, None) for key in ("dag_id", "run_id", "task_id", "map_index")},
+        "repairs": [_with_times(each._asdict(), "at") for each in line.repairs],
+    }
+
+
+def _with_times(values: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return values | {key: _time(values[key]) for key in keys}
 
 
 def _day_json(start: int, score: Score) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from airflow_watermark._clock import now_millis
 from airflow_watermark.model.outlook import OUTLOOK
+from airflow_watermark.model.receipts import StateCounts
 from airflow_watermark.model.status import Status
 from airflow_watermark.model.times import LATEST
 from airflow_watermark.runtime.session import Session
@@ -13,7 +14,7 @@ from airflow_watermark.status.listed import FACTS, listed_status
 from airflow_watermark.status.scoring import Score, default_window, score
 from airflow_watermark.store.contract import Listing
 from airflow_watermark.store.ledger.database import Database
-from airflow_watermark.store.ledger.fleet import Homes, load_documents, load_folded
+from airflow_watermark.store.ledger.fleet import Homes, load_documents, load_folded, load_state_counts
 from airflow_watermark.store.ledger.homes import SqlHome
 from airflow_watermark.store.ledger.records import load_records
 from airflow_watermark.store.ledger.sql import SqlLedger
@@ -28,6 +29,7 @@ class Fleet:
     listings: Mapping[str, Listing] = field(default_factory=dict)
     facts: Mapping[str, bytes] = field(default_factory=dict)
     outlooks: Mapping[str, bytes] = field(default_factory=dict)
+    counts: Mapping[str, StateCounts] = field(default_factory=dict)
     #: For the tables that are read live.
     ledger: SqlLedger | None = None
 
@@ -42,7 +44,8 @@ def load_fleet(session: Session) -> Fleet:
     records = {key: replace(each, ref=each.ref.polled) for key, each in load_records(database).items()}
     listings = {listing.identity: listing for listing in ledger.listings()}
     facts, outlooks = load_documents(database, FACTS), load_documents(database, OUTLOOK)
-    return Fleet(records, listings, facts, outlooks, _LoadedLedger(database, outlooks))
+    counts = load_state_counts(database, default_window(now_millis()).start)
+    return Fleet(records, listings, facts, outlooks, counts, _LoadedLedger(database, outlooks))
 
 
 def load_scores(session: Session) -> dict[str, Score]:

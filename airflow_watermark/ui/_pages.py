@@ -13,6 +13,7 @@ from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from airflow_watermark._clock import now_millis
+from airflow_watermark.model.receipts import Receipt
 from airflow_watermark.model.status import State
 from airflow_watermark.model.tables import TableRef, given_fields
 from airflow_watermark.model.times import (
@@ -27,9 +28,12 @@ from airflow_watermark.model.times import (
     to_plain_datetime,
 )
 from airflow_watermark.status.remedies import ALL_WELL
+from airflow_watermark.status.scoring import default_window
+from airflow_watermark.store.events import Event
 from airflow_watermark.ui._commands import for_partition, for_table
 from airflow_watermark.ui._inventory import Use, Waiter
 from airflow_watermark.ui._row import Row
+from airflow_watermark.ui._runs import MOST_LINES
 
 _TONES = {
     State.ERROR: "bad",
@@ -124,12 +128,13 @@ def _address(ref: TableRef) -> str:
     return " · ".join(filter(None, [ref.format.capitalize(), ref.conn_id, *options]))
 
 
-def _airflow_url(target: Use | Waiter) -> str:
+def _airflow_url(target: Use | Waiter | Receipt | Event) -> str:
     """Relative to the page, so that it holds under any path prefix."""
-    parts = ["dags", target.dag_id]
-    if isinstance(target, Waiter):
-        parts += ["runs", target.run_id, "tasks", target.task_id]
-        parts += ["mapped", str(target.map_index)] if target.map_index >= 0 else []
+    parts = ["dags", target.dag_id or ""]
+    if not isinstance(target, Use) and target.run_id:
+        parts += ["runs", target.run_id]
+    if isinstance(target, Waiter | Receipt):
+        parts += ["tasks", target.task_id] + ["mapped", str(target.map_index)] * (target.map_index >= 0)
     return "../" + "/".join(quote(part, safe="") for part in parts)
 
 
@@ -171,9 +176,12 @@ _templates.filters.update(
     sentence=_sentence,
     time=_time,
     tone=_state_tone,
+    window_start=lambda now: default_window(now).start,
     zoned=_zoned,
 )
-_templates.globals.update(table_commands=for_table, partition_commands=for_partition, MINUTE=MINUTE)
+_templates.globals.update(
+    table_commands=for_table, partition_commands=for_partition, DAY=DAY, MINUTE=MINUTE, MOST_LINES=MOST_LINES
+)
 
 
 def render(name: str, **values: Any) -> str:

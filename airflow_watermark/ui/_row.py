@@ -1,12 +1,13 @@
 """One table as one viewer sees it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.model.receipts import StateCounts
 from airflow_watermark.model.results import PartitionState
 from airflow_watermark.model.status import State, Status, fault_status, time_of, without_table
 from airflow_watermark.model.tables import TableRef, ref_id
@@ -15,10 +16,11 @@ from airflow_watermark.runtime.session import Session
 from airflow_watermark.status.diagnosis import Recorded, diagnose
 from airflow_watermark.status.partitions import Readiness, forecast_of, why_held
 from airflow_watermark.status.readiness import WaitTarget, has_passed, readiness_of
-from airflow_watermark.status.remedies import NOTHING_TO_DO, STILL_WAITING, UNCONFIRMED
+from airflow_watermark.status.remedies import NOTHING_TO_DO, SOME_STALE, STILL_WAITING, UNCONFIRMED
 from airflow_watermark.status.scoring import Score, Verdict
 from airflow_watermark.store.contract import Ledger
 from airflow_watermark.store.records import Record
+from airflow_watermark.ui._access import Sight
 from airflow_watermark.ui._inventory import Use, Waiter
 
 #: In any other state, the publisher's last forecast no longer stands.
@@ -33,6 +35,8 @@ id_of = lru_cache(maxsize=2**14)(ref_id)
 class Flag(StrEnum):
     """What can be wrong with a table's past, whatever its state."""
 
+    STALE = "stale"
+    PARTIAL = "partial"
     MISSED = "missed"
 
 
@@ -66,8 +70,7 @@ class Row:
     now: int
     uses: set[Use]
     waiters: list[Waiter]
-    #: Takes the names that the viewer may not see out of a text.
-    conceal: Callable[[str], str]
+    sight: Sight
     record: Record | None = None
     identity: str | None = None
     #: Whether one of its Dags has tasks that may wait, and that the viewer may not see.
@@ -82,7 +85,9 @@ class Row:
     #: Why the API server could not read the table itself, when the ledger stands in.
     read_error: str | None = None
     pins: Mapping[tuple[TableRef, int], Status] = field(default_factory=dict)
+    #: Both over the last 30 days.
     score: Score | None = None
+    counts: StateCounts = StateCounts()  # noqa: RUF009
 
     @property
     def id(self) -> str:
@@ -102,7 +107,9 @@ class Row:
 
     @property
     def flags(self) -> list[Flag]:
-        return [Flag.MISSED] if self.score and self.score.verdict is Verdict.MISSED else []
+        is_missed = self.score is not None and self.score.verdict is Verdict.MISSED
+        found = {Flag.STALE: self.counts.stale, Flag.PARTIAL: self.counts.partial, Flag.MISSED: is_missed}
+        return [flag for flag in Flag if found[flag]]
 
     def readiness(self, waiter: Waiter) -> Readiness:
         if self.status is None or waiter.target is None:
@@ -157,13 +164,15 @@ class Row:
                 remedy = why_held(self.status, hold)
             elif any(each.goes for each in waits):
                 remedy = STILL_WAITING
-        self.reason, self.remedy = self.conceal(self.status.reason), self.conceal(remedy)
+            elif self.counts.stale:
+                remedy = SOME_STALE
+        self.reason, self.remedy = self.sight.conceal(self.status.reason), self.sight.conceal(remedy)
 
     def judge_fault(self, error: WatermarkError, recorded: Recorded, listed: Status | None) -> None:
         """For a table that could not be read. ``listed`` is what the ledger says of it."""
         status = fault_status(self.ref.table, error)
         if listed and recorded.is_running(self.now) and is_out_of_reach(error):
-            self.read_error, status = self.conceal(without_table(self.ref.table, error)), listed
+            self.read_error, status = self.sight.conceal(without_table(self.ref.table, error)), listed
         elif recorded.record and not recorded.is_running(self.now):
             status = replace(status, reason=f"{status.reason.rstrip('.')}. Also, {recorded.absence}")
         self.is_live = not self.read_error

@@ -19,6 +19,7 @@ class Job:
 
     def __init__(self, scene, name, inputs, hours, *, merges=False, **terms):
         self.scene, self.name, self.hours, self.merges = scene, name, hours, merges
+        self.inputs = inputs
         self.output = Delta(scene.folder / name)
         self.output.create()
         self.ref = DeltaLakeTable(self.output.path)

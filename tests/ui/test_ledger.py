@@ -8,7 +8,7 @@ from sqlalchemy import event
 from sqlalchemy.engine import Engine
 
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
-from airflow_watermark.model.outlook import OUTLOOK, Outlook, PartitionOutlook, SourceOutlook
+from airflow_watermark.model.outlook import OUTLOOK, Hole, Outlook, PartitionOutlook, SourceOutlook
 from airflow_watermark.model.status import State
 from airflow_watermark.model.tables import IcebergTable
 from airflow_watermark.model.times import DAY, HOUR, MINUTE, to_millis
@@ -159,6 +159,21 @@ def test_the_forecast_is_shown_for_partitions_sources_and_tasks_until_it_no_long
 
     site.inventory.stopped_dags["publisher"] = "paused"
     assert "Ready about" not in site.html() + site.html(ORDERS)
+
+
+def test_a_hole_shows_its_rows_against_the_usual_and_when_patience_ends(site, lake):
+    published(site, lake, completeness="99%", window_commits=None, valid_from="off")
+    holes = [
+        Hole(NOON - 4 * HOUR, NOON - 3 * HOUR, 12, 1200, NOON + DAY),
+        Hole(NOON - 2 * HOUR, NOON - HOUR, 0, 900),
+    ]
+    remember(lake, documents={OUTLOOK: Outlook(as_of=NOON, goal=0.99, holes=holes).encode()})
+
+    assert [(hole["rows"], hole["usual"], hole["until"]) for hole in site.detail(ORDERS)["holes"]] == [
+        (12, 1200, "2026-03-02T12:00:00Z"),
+        (0, 900, None),
+    ]
+    assert re.search("12 / 1,200.*Mar 02 12:00.*0 / 900.*the stream is stopped", site.html(ORDERS), re.DOTALL)
 
 
 def test_an_open_backfill_holds_its_partitions_and_their_tasks(site, lake):

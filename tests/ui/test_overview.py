@@ -216,12 +216,12 @@ def test_a_reason_names_no_table_or_dag_that_the_user_may_not_see(site):
     site.record(
         ORDERS,
         state=State.HELD,
-        reason="lake.orders waits for its input lake.order, from pay_roll or 'input'.",
+        reason="lake.orders has the input lake.order, with 7 rows; from pay_roll or 'input'.",
     )
 
     assert (
         site.list()["tables"][0]["reason"]
-        == "lake.orders waits for its input (hidden), from (hidden) or '(hidden)'."
+        == "lake.orders has the input (a table that you may not see); from (hidden) or '(hidden)'."
     )
     assert site.list(q="pay_roll")["total_entries"] == 0
 
