@@ -307,6 +307,9 @@ class PartitionCounter:
         is_uncounted = self._commits is not None and self._commits.columns is None
         # A first watermark also covers all of the past, for which nobody was waiting.
         start = self._boundaries.floor(watermark - 1 if previous is None else previous)
+        if previous is None:  # But a run answers for all that it declared.
+            starts = (each.range.start for each in read_declarations(self._state.properties))
+            start = min([start, *(each for each in starts if each > EARLIEST)])
         for record in self._all_of(Range(start, watermark)):
             record = record._replace(gap=record.gap or is_uncounted)
             self._put(self._released(record, release.published_at, partition_basis(release.basis)))
