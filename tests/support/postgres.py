@@ -58,9 +58,10 @@ class Postgres:
             self._server = subprocess.Popen(command, stdout=log, stderr=log, **self._options)
         wait_until(self._accepts_connections, "PostgreSQL to start")
 
-    def stop(self):
+    def stop(self, how=signal.SIGINT):
+        """By default it does not wait for clients. With SIGQUIT it ends as in a crash."""
         if self._server:
-            self._server.send_signal(signal.SIGINT)  # "Fast" shutdown: does not wait for clients.
+            self._server.send_signal(how)
             self._server.wait()
 
     def create_database(self):
