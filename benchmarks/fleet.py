@@ -38,7 +38,7 @@ def _start_as_a_triggerer() -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["waiters", "paimon", "publisher", "formats", "page"]
+    parts = ["waiters", "paimon", "publisher", "formats", "page", "repair"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     chosen = parser.parse_args().only
     with tempfile.TemporaryDirectory() as name:
@@ -51,7 +51,14 @@ def main() -> int:
         os.environ["AIRFLOW_CONN_BENCHMARK"] = json.dumps({"conn_type": "iceberg", "extra": extra})
         subprocess.run([sys.executable, "-m", "airflow", "db", "migrate"], check=True, capture_output=True)
         _start_as_a_triggerer()
-        from benchmarks import fleet_formats, fleet_page, fleet_paimon, fleet_publisher, fleet_waiters
+        from benchmarks import (
+            fleet_formats,
+            fleet_page,
+            fleet_paimon,
+            fleet_publisher,
+            fleet_repair,
+            fleet_waiters,
+        )
 
         modules = {
             "waiters": fleet_waiters,
@@ -59,6 +66,7 @@ def main() -> int:
             "publisher": fleet_publisher,
             "formats": fleet_formats,
             "page": fleet_page,
+            "repair": fleet_repair,
         }
         targets: list[Target] = []
         for part in chosen:

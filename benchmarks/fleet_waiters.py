@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 from airflow.providers.apache.iceberg.triggers.iceberg import IcebergTableSnapshotTrigger
 from sqlalchemy import Engine, event
 
+from airflow_watermark._clock import now_millis
 from airflow_watermark.model.times import DAY, HOUR, iso
 from airflow_watermark.publish.move import move
+from airflow_watermark.publish.pipeline import publish
 from airflow_watermark.store.ledger.location import default_file, open_ledger
 from airflow_watermark.triggers import _poller
 from airflow_watermark.triggers.iceberg import IcebergWatermarkTrigger
@@ -142,13 +144,41 @@ async def _ledger_round(folder: Path) -> Round:
     """The same waiters on unchanged tables, after their watermarks have moved to the ledger."""
     for name in TABLES:
         move(table_of(tables.catalog_in(folder), name, open_ledger(default_file())), "ledger")
+    return await _steady_round(_ours(1000, tables.START + 20 * DAY))
+
+
+async def _steady_round(triggers: list[IcebergWatermarkTrigger]) -> Round:
     rounds = []
-    async with _running(_ours(1000, tables.START + 20 * DAY)):
+    async with _running(triggers):
         await _until(lambda: all(poll.finished for poll in _poller._polls.values()))
         for _ in range(2 + _ROUNDS):
             await asyncio.sleep(1)
             rounds.append(await _measured(_our_round))
     return Round(*map(median, zip(*rounds[2:], strict=True)))
+
+
+async def _terms_round(folder: Path) -> Round:
+    """The same on tables under ``auto``, where each waiter has a deadline, one of four goals, and repair."""
+    ledger, names = open_ledger(default_file()), [f"{name}_auto" for name in TABLES]
+    for name in names:
+        rows = tables.make_rows(1000, now_millis())
+        table = tables.create(folder, name.removeprefix("lake."), rows.schema, {"completeness": "99.9%"})
+        table.append(rows)
+        tables.lengthen(table, 1000)
+        assert publish(table_of(tables.catalog_in(folder), name, ledger)).watermark
+    triggers = [
+        IcebergWatermarkTrigger(
+            table=names[n % 10],
+            target_time=iso(now_millis() + DAY),
+            iceberg_conn_id=tables.CATALOG,
+            poll_interval=3600,
+            deadline=f"{n}min",
+            completeness=("90%", "99%", "99.9%", "99.99%")[n // 10 % 4],
+            repair="3d",
+        )
+        for n in range(1000)
+    ]
+    return await _steady_round(triggers)
 
 
 async def _official_round(seen: dict[str, int | None]) -> Round:
@@ -216,6 +246,7 @@ async def _compare(folder: Path, writer: Writer) -> tuple[list[str], list[Target
     memory = await _bytes_per_waiter(10_000)
 
     homed = await _ledger_round(folder)
+    own_terms = await _terms_round(folder)
 
     rounds = {
         "Official, 1,000 waiters, changed": official_changed,
@@ -223,6 +254,7 @@ async def _compare(folder: Path, writer: Writer) -> tuple[list[str], list[Target
         "Ours, 1,000 waiters, changed": changed,
         "Ours, 1,000 waiters, unchanged": same,
         "Ours, 1,000 waiters, unchanged, in the ledger": homed,
+        "Ours, 1,000 waiters, unchanged, with deadlines and goals": own_terms,
         "Ours, 10,000 waiters, changed": many_changed,
         "Ours, 10,000 waiters, unchanged": many_same,
     }
@@ -235,6 +267,7 @@ async def _compare(folder: Path, writer: Writer) -> tuple[list[str], list[Target
         Target("CPU per round / official, every table changed", changed.cpu / official_changed.cpu, 1 / 50),
         Target("CPU per round / official, no table changed", same.cpu / official_same.cpu, 1 / 500),
         Target("The same, with the ledger as their home", homed.cpu / official_same.cpu, 1 / 1000),
+        Target("The same, with deadlines and goals", own_terms.cpu / official_same.cpu, 1 / 1000),
         Target("Ledger queries per round", homed.ledger_queries, 1),
         Target("Longest event loop stall, ms", max(changed.stall, same.stall, release_stall) * 1000, 200),
         Target(f"Publish to last event at a {_INTERVAL:g} s interval, s", latency, _INTERVAL + 1),

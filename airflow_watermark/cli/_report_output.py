@@ -3,7 +3,7 @@
 import csv
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from airflow_watermark.cli import output
@@ -32,6 +32,8 @@ class Line(NamedTuple):
     end: int
     #: What each goal that a consumer can have has given, over the last 30 days.
     goals: Sequence[GoalOutlook] = ()
+    #: The Dags that each of those has released.
+    dags: Mapping[float, Sequence[str]] = {}
 
 
 def as_json(lines: Sequence[Line]) -> None:
@@ -58,10 +60,13 @@ def as_table(lines: Sequence[Line]) -> None:
         if notes := "; ".join(_notes(line)):
             output.say(f"{name}: {notes}.", style="dim")
     for name, line in zip(names, lines, strict=True):
-        if rows := [_goal_row(each) for each in line.goals if each.rows]:
+        if rows := [
+            (*_goal_row(each), ", ".join(line.dags.get(each.goal, ()))) for each in line.goals if each.rows
+        ]:
             output.say()
             output.say(f"{name}, for a consumer with its own goal, over the last 30 days")
-            output.print_table(headers := ("Goal", *_FIGURES[:3], "Mean wait"), rows, right=headers)
+            figures = ("Goal", *_FIGURES[:3], "Mean wait")
+            output.print_table((*figures, "Dags"), rows, right=figures)
 
 
 def _goal_row(each: GoalOutlook) -> tuple[object, ...]:
@@ -74,6 +79,7 @@ def _goals_entry(line: Line) -> dict[str, Any]:
     goals = [
         {
             "goal": each.goal,
+            "dags": list(line.dags.get(each.goal, ())),
             "released_through": iso_or_none(each.bound),
             "rows": each.rows,
             "late_rows": each.late_rows,

@@ -15,7 +15,7 @@ from airflow_watermark.model.outlook import Outlook, PartitionOutlook, show_shar
 from airflow_watermark.model.results import PublishResult
 from airflow_watermark.model.status import State, Status
 from airflow_watermark.model.times import SECOND, iso, show_time
-from airflow_watermark.status.partitions import partition_state
+from airflow_watermark.status.partitions import partition_state, why_stale
 from airflow_watermark.store.settings import EVENT_TIME_COLUMN, SETTING_KEYS
 
 _ROWS_SHOWN = 10
@@ -66,6 +66,8 @@ def _show(status: Status, outcome: PublishResult | None, settings: dict[str, str
     if status.watermark:
         facts += [("Lag", values.show_lag(status)), ("Snapshot", status.watermark.snapshot_id)]
     facts += [("Held", str(hold)) for hold in status.holds if hold.is_passing]
+    if status.stale:
+        facts.append(("Stale", why_stale(status.stale)))
     if status.published_at:
         facts.append(("Published", _time(status.published_at)))
     if outcome and (outcome.advanced or outcome.reason != status.reason) and not outcome.skipped:

@@ -11,7 +11,7 @@ from airflow_watermark.cli import _report_output
 from airflow_watermark.cli.connect import add_ledger_argument, find_ledger, resolve_paths
 from airflow_watermark.cli.main import Exit
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
-from airflow_watermark.model.outlook import OUTLOOK, decode_outlook
+from airflow_watermark.model.outlook import OUTLOOK, Outlook, decode_outlook
 from airflow_watermark.model.tables import namespace_of, plain_name
 from airflow_watermark.model.text import quote
 from airflow_watermark.model.times import parse_instant, parse_zone, show_time
@@ -20,6 +20,7 @@ from airflow_watermark.runtime.session import bound_ledger
 from airflow_watermark.status.scoring import DAYS, Verdict, default_window, score
 from airflow_watermark.store import setting_values
 from airflow_watermark.store.contract import Listing
+from airflow_watermark.store.ledger.receipts import load_consumers
 from airflow_watermark.store.ledger.sql import SqlLedger
 
 
@@ -63,6 +64,7 @@ def run(args: argparse.Namespace) -> int:
             start,
             end,
             outlook.goals if (outlook := decode_outlook(outlooks.get(listing.identity))) else (),
+            _consumers(ledger, listing, outlook) if outlook else {},
         )
         for listing in listings
     ]
@@ -76,6 +78,15 @@ def run(args: argparse.Namespace) -> int:
     show(lines)
     verdicts = {line.score.verdict for line in lines}
     return Exit.NO if Verdict.MISSED in verdicts else Exit.UNKNOWN if Verdict.UNKNOWN in verdicts else Exit.OK
+
+
+def _consumers(ledger: SqlLedger, listing: Listing, outlook: Outlook) -> dict[float, list[str]]:
+    """Dags, by the goal that serves them."""
+    found: dict[float, list[str]] = {}
+    for dag_id, goal in load_consumers(ledger.database, listing.identity):
+        if serving := outlook.for_goal(goal or outlook.goal):
+            found.setdefault(serving.goal, []).append(dag_id)
+    return found
 
 
 def _range(args: argparse.Namespace) -> tuple[int, int]:

@@ -122,7 +122,9 @@ class Receipt:
         """A clause, for one that is out of date or partial."""
         if self.outdated_at is None:
             return f"{self.table}, {self.range}, {'was partial' if self.partial else 'had changed'}"
-        rows = f"has {self.changed_rows:,} late or changed rows beyond the {self.rows:,} that were read"
+        rows = f"has {self.changed_rows:,} late or changed rows"
+        # None are on record for the time before a table's first publish.
+        rows += f" beyond the {self.rows:,} that were read" if self.rows else ""
         return f"{self.table}, {self.range}, " + " and ".join(
             filter(None, [self.event, rows if self.changed_rows else None])
         )

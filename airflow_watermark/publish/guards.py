@@ -6,7 +6,7 @@ from airflow_watermark.commits.columns import find_columns
 from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.commits.summaries import Summariser, SummaryRequest
 from airflow_watermark.model.abilities import CompactingLog, WritableLog
-from airflow_watermark.model.holds import open_holds
+from airflow_watermark.model.holds import Cause, open_holds
 from airflow_watermark.model.results import NextChange
 from airflow_watermark.model.status import PAUSED, State
 from airflow_watermark.model.times import FUTURE_TOLERANCE, LATEST, PLACEHOLDER_BEFORE, show_time
@@ -30,6 +30,8 @@ def guard(
     holds = list(standing if proposal.holds is None else proposal.holds)
     if state.settings.paused:
         # A pause may gain holds, and lose none.
+        # But a run that has been made whole would not come again to say so.
+        standing = [hold for hold in standing if not (proposal.built and hold.cause == Cause.PARTIAL)]
         holds = [*standing, *(hold for hold in holds if not hold.basis)]
         later = proposal.next_change and NextChange(LATEST, State.PAUSED)
         proposal = replace(proposal, bound=None, state=State.PAUSED, reason=PAUSED, next_change=later)

@@ -15,6 +15,7 @@ from airflow_watermark.model.results import PublishResult
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.runtime.publishing import Publisher, publish_one
 from airflow_watermark.runtime.session import Session
+from airflow_watermark.status.terms import Terms
 
 log = logging.getLogger(__name__)
 
@@ -57,10 +58,11 @@ class Builder:
 
 
 def _needs_ledger(task: Any) -> bool:
-    if (kind := getattr(task, "operator_class", None)) is not type(task) and hasattr(kind, "terms"):
-        given = {**task.partial_kwargs, **getattr(task.expand_input, "value", {})}  # It is mapped.
-        return any(given.get(name) is not None for name in ("repair", "deadline"))
-    return getattr(getattr(task, "terms", None), "needs_ledger", False) is True
+    if not isinstance(getattr(task.operator_class, "terms", None), Terms):
+        return False
+    if hasattr(task, "partial_kwargs"):  # It is mapped.
+        return any(task.partial_kwargs.get(name) is not None for name in ("repair", "deadline"))
+    return bool(task.terms.needs_ledger)
 
 
 def publish_output(

@@ -1,8 +1,10 @@
 """What a consumer of an ``auto`` table sees: the default, holes, its own goal and the table's beginning."""
 
 import json
+from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from airflow_watermark.cli.main import main
 from airflow_watermark.exceptions import ConfigurationError
@@ -17,6 +19,8 @@ from airflow_watermark.simulation._releases import Simulation
 from airflow_watermark.status.goals import for_goal
 from airflow_watermark.status.partitions import get_partitions, partition_state
 from airflow_watermark.status.reader import StatusReader
+from airflow_watermark.status.readiness import WaitTarget, release
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.store.ledger.memory import MemoryLedger
 from airflow_watermark.store.settings import as_properties, parse_reader_settings, parse_settings
 from airflow_watermark.store.table import Table
@@ -133,6 +137,19 @@ def test_a_consumer_may_be_looser_or_stricter_than_its_table(mobile):
     assert for_goal(status, 0.995) is for_goal(status, None) is status
     with pytest.raises(ConfigurationError, match=r"at most 99\.999%"):
         for_goal(status, 0.999999)
+
+
+def test_a_run_that_goes_at_its_deadline_is_told_how_much_it_has(mobile):
+    status = read(mobile)
+    known = [
+        structs.replace(each, completeness=share)
+        for each, share in zip(status.outlook.partitions, (0.75, 0.25), strict=False)
+    ]
+    status = replace(status, outlook=structs.replace(status.outlook, partitions=known))
+    result = release(
+        [status], WaitTarget(known[1].end, known[0].start, terms=Terms(deadline=0)), several=False
+    )
+    assert (result["partial"], result["completeness"]) == (True, 0.5)
 
 
 def test_a_looser_goal_does_not_outlive_a_reset(mobile):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import random
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -18,7 +19,8 @@ from airflow_watermark.store.ledger.database import Database
 from airflow_watermark.triggers import _base
 from airflow_watermark.triggers.delta import DeltaWatermarkTrigger
 from tests.support.lake import at
-from tests.support.tasks import fire, logged, revived, until
+from tests.support.tasks import context, fire, logged, revived, until
+from tests.support.users import run
 
 
 @pytest.fixture
@@ -190,3 +192,64 @@ def test_a_deferred_sensor_wakes_at_its_deadline_once_it_has_the_ledger(scene, l
     )
     dashboard.finish("10:00")
     assert dashboard.partition("10:00").state == "partial"
+
+
+def test_a_looser_goal_goes_sooner_in_the_triggerer_and_is_repaired_by_its_own_budget(use, supervisor):
+    table, rng = use("delta").set(event_time_column="ts", completeness="99.9%"), random.Random(1)
+
+    def commit():
+        now = table.now + timedelta(minutes=20)
+        delays = [rng.uniform(0, 20) + 50 * (n % 25 == 0) for n in range(200)]
+        table.publish(*(now - timedelta(minutes=delay) for delay in delays), now=now)
+
+    def sensor(dag_id, **terms):
+        return table.writer.sensor(task_id="ready", table=table.name, dag=DAG(dag_id), **terms)
+
+    while table.now < at("05:30"):
+        commit()
+    loose = sensor("loose", completeness="90%", repair="1d", deferrable=True, poke_interval=0)
+    with pytest.raises(TaskDeferred) as deferred:
+        loose.execute(context("06:00"))
+
+    async def scenario():
+        trigger = revived(deferred.value.trigger)
+        lines, event = logged(trigger), asyncio.create_task(fire(trigger))
+        await until(lambda: lines)
+        commit()
+        commit()
+        return await event
+
+    assert "partial" not in loose.execute_complete(context("06:00"), asyncio.run(scenario()))
+    assert not sensor("plain").poke(context("06:00"))
+    hasty = sensor("hasty", deadline="10min").poke(context("06:00")).xcom_value
+    assert (hasty["partial"], hasty["completeness"]) == (True, None)  # It is still learning.
+    goals = run("report", table.name)[1][0]["goals"]
+    assert {each["goal"]: each["dags"] for each in goals if each["dags"]} == {
+        0.9: ["loose"],
+        0.999: ["hasty"],
+    }
+
+    supervisor.states["loose", "run"] = "success"
+    for late, repeated in ((5, 0), (100, 1)):
+        table.publish(*["05:30"] * late, now=table.now)
+        assert len(RepairOperator(task_id="repair", settle="0").execute(context())) == repeated
+
+
+def test_a_partial_output_becomes_whole_although_it_is_paused(scene):
+    scene.table.publish("09:10", now="10:05")
+    dashboard = scene.job("dashboard", deadline="0", repair="3d")
+    assert dashboard.run("10:00")["partial"]
+    assert run("init", dashboard.ref.table, "--paused=true")[0] == 0
+    scene.table.publish("10:25")
+    assert scene.mend() == [("dashboard", "10:00")] and dashboard.partition("10:00").state == "ready"
+
+
+def test_an_output_rests_only_on_the_sensors_that_it_follows(scene):
+    scene.fill()
+    hourly = scene.job("hourly", repair="3d")
+    beside = scene.table.writer.sensor(
+        task_id="beside", table=scene.table.name, target_time=at("11:00"), dag=hourly.sensor.dag
+    )
+    assert beside.poke(hourly.context("10:00")) and hourly.run("10:00")
+    scene.late("10:30")
+    assert hourly.partition("10:00").state == "ready" and scene.repair() == []

@@ -68,6 +68,18 @@ def load_run(database: Database, run: RunKey) -> list[Receipt]:
     return _load(database, of_run(receipts, run), receipts.c.is_current)
 
 
+def load_consumers(database: Database, identity: str) -> list[tuple[str, float | None]]:
+    """The Dags that have a receipt for the table, each with its own goal if it has one."""
+    query = select(receipts.c.dag_id, receipts.c.goal).where(receipts.c.table_id == _id_of(identity))
+    with database.reading(newest=True) as connection:
+        rows = (
+            []
+            if connection is None
+            else connection.execute(query.distinct().order_by(receipts.c.dag_id)).all()
+        )
+        return [(dag_id, goal) for dag_id, goal in rows]
+
+
 def _load(database: Database, *conditions: Any) -> list[Receipt]:
     with database.reading(newest=True) as connection:
         return (
