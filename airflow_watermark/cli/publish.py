@@ -6,9 +6,11 @@ from typing import Any
 
 from airflow_watermark.cli import output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
+from airflow_watermark.cli.dialog import progress
 from airflow_watermark.cli.main import Exit, exit_code
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.model.results import PublishResult, failed_result, result_entry
+from airflow_watermark.model.status import State
 from airflow_watermark.runtime.publishing import Publisher, publish_all
 from airflow_watermark.store.settings import EVENT_TIME_COLUMN
 
@@ -32,18 +34,21 @@ def run(args: argparse.Namespace) -> int:
     action = partial(publish, discovered=discovered, dry_run=args.dry_run)
     place = lake.namespace(args.namespace) if discovered else None
     code, results, publisher = Exit.OK, [], None if args.dry_run else Publisher()
-    for ref, outcome in publish_all(lake.session, refs, action, publisher, namespace=place, arguments=""):
-        if isinstance(outcome, WatermarkError):
-            output.error(outcome)
-            code = max(code, exit_code(outcome))
-            results.append(failed_result(ref.table, outcome, "the publish failed"))
-        else:
-            results.append(outcome)
-            if not args.json:
-                output.say(ref.table, " ", describe(outcome, dry_run=args.dry_run), ".")
+    numbers = {ref: n for n, ref in enumerate(refs, 1)}
+    with progress("Publishing") as report:
+        for ref, outcome in publish_all(lake.session, refs, action, publisher, namespace=place, arguments=""):
+            report(numbers[ref], len(refs))
+            if isinstance(outcome, WatermarkError):
+                output.error(outcome)
+                code = max(code, exit_code(outcome))
+                results.append(failed_result(ref.table, outcome, "the publish failed"))
+            else:
+                results.append(outcome)
+                if not args.json:
+                    output.say(ref.table, " ", describe(outcome, dry_run=args.dry_run), ".")
     if args.json:
         output.print_json([result_json(result) for result in results])
-    if not results:
+    if all(result.state is State.NOT_SET_UP for result in results):
         command = values.show_command("onboard", "--namespace", args.namespace, *lake.flags)
         output.note(f"No table in {args.namespace!r} is to be published. Set them up with: ", command)
     return code

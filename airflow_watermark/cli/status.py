@@ -1,21 +1,21 @@
 """``status``: one row for each table."""
 
 import argparse
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
 from airflow_watermark.cli import diagnosis, output, values
 from airflow_watermark.cli.connect import Lake, add_catalog_arguments
+from airflow_watermark.cli.dialog import for_each
 from airflow_watermark.cli.main import Exit
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError, WatermarkError
 from airflow_watermark.model.status import State, Status, fault_status, lag_of
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.model.times import parse_duration
+from airflow_watermark.status.diagnosis import found_in_namespace
 from airflow_watermark.status.readiness import breach
 from airflow_watermark.store.settings import PREFIX
-
-#: Enough to hide a remote catalog's latency.
-_THREADS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TABLE",
         help="database.table; by default, every table that has a watermark.* setting",
     )
-    parser.add_argument("--namespace", metavar="NAME", help="look for such tables in this namespace only")
+    parser.add_argument(
+        "--namespace", metavar="NAME", help="only this namespace, with its tables that are not set up"
+    )
     parser.add_argument(
         "--max-lag", metavar="DURATION", help="exit with 1 if a table is further behind, or has no watermark"
     )
@@ -38,14 +40,14 @@ def run(args: argparse.Namespace) -> int:
     if args.tables and args.namespace is not None:
         raise ConfigurationError("Both tables and --namespace were given. Keep one.")
     if args.tables:
-        names = dict.fromkeys(map(str.strip, args.tables))
-        statuses = [diagnosis.completed(lake, diagnosis.read(lake, name)) for name in names]
+        names = map(str.strip, args.tables)
+        statuses = list(for_each("Reading tables", names, partial(_read, lake), threads=1).values())
         for status in statuses:
             diagnosis.warn_of_slips(status.table, diagnosis.properties_of(lake, status))
     elif args.read_from:
         raise ConfigurationError("No table was given. Name one, as in: status lake.orders")
     else:
-        statuses = list(_discover(lake, args.namespace))
+        statuses = _discover(lake, args.namespace)
     statuses.sort(key=lambda status: (list(State).index(status.state), -(lag_of(status) or 0) // 60_000))
 
     if args.json:
@@ -65,18 +67,27 @@ def run(args: argparse.Namespace) -> int:
             ),
             right=("Lag",),
         )
-    if not statuses:
+    # Nobody waits for a table that was only found, and is not set up.
+    checked = [s for s in statuses if args.tables or s.state is not State.NOT_SET_UP]
+    if not checked:
         command = values.show_command("onboard", "--namespace", args.namespace or "NAME", *lake.flags)
-        output.note("No table here has a watermark.* property. Set them up with: ", command)
+        output.note("No table here is set up. Set them up with: ", command)
     # No table at all must not pass a check either.
-    breaches = [] if max_lag is None else [why for s in statuses if (why := breach(s, max_lag))]
-    behind = breaches or (max_lag is not None and not statuses)
+    breaches = [] if max_lag is None else [why for s in checked if (why := breach(s, max_lag))]
+    behind = breaches or (max_lag is not None and not checked)
     for why in breaches:
         output.note(why)
     return max([Exit.NO if behind else Exit.OK, *map(diagnosis.exit_for, statuses)])
 
 
-def _discover(lake: Lake, namespace: str | None) -> Iterator[Status]:
+def _read(lake: Lake, table: str) -> Status:
+    return diagnosis.completed(lake, diagnosis.read(lake, table))
+
+
+def _discover(lake: Lake, namespace: str | None) -> list[Status]:
+    """With those that are not set up, if their namespace was asked for or has a publisher."""
+    refs = lake.refs_in(namespace)
+    expected = {ref.table for ref in refs} if namespace else _on_record(lake, refs)
 
     def look(ref: TableRef) -> Status | None:
         try:
@@ -86,12 +97,21 @@ def _discover(lake: Lake, namespace: str | None) -> Iterator[Status]:
         except WatermarkError as error:
             return None if error.unplaced else fault_status(ref.table, error)
         diagnosis.warn_of_slips(ref.table, properties)
-        if not any(key.startswith(PREFIX) for key in properties):
+        if any(key.startswith(PREFIX) for key in properties):
+            return _read(lake, ref.table)
+        if ref.table not in expected:
             return None
-        return diagnosis.completed(lake, diagnosis.read(lake, ref.table))
+        status = found_in_namespace(diagnosis.read(lake, ref.table))
+        return status if status.state is State.NOT_SET_UP else None
 
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        yield from filter(None, pool.map(look, lake.refs_in(namespace)))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    return list(filter(None, for_each("Reading tables", refs, look).values()))
+
+
+def _on_record(lake: Lake, refs: Sequence[TableRef]) -> set[str]:
+    from airflow_watermark.store.ledger.records import load_records
+
+    with suppress(WatermarkError):  # Each table that needs the ledger will say what is wrong with it.
+        if ledger := lake.session.ledger():
+            records = load_records(ledger.database, names=[ref.table for ref in refs])
+            return {record.ref.table for record in records.values()}
+    return set()

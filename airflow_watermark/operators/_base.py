@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from airflow.sdk import BaseOperator
 
 from airflow_watermark._clock import now_millis
 from airflow_watermark.exceptions import ConfigurationError
-from airflow_watermark.model.tables import IcebergTable, TableRef, parse_refs
+from airflow_watermark.model.tables import IcebergTable, TableRef, parse_refs, ref_from_dict
 from airflow_watermark.model.times import DAY, MINUTE, parse_duration
 from airflow_watermark.runtime.link import Role, WatermarkLink
 from airflow_watermark.runtime.publishing import Publisher
@@ -41,6 +42,12 @@ class TableOperator(BaseOperator):
         if len(refs := self._refs()) != 1:
             raise ConfigurationError(f"Task {self.task_id!r} was given {len(refs)} tables. Give it one.")
         return refs[0]
+
+    def _namespace(self) -> TableRef | None:
+        given = getattr(self, "namespace", None)
+        if isinstance(given, str):
+            return replace(self._default, table=given)
+        return None if given is None else ref_from_dict(given)
 
     def _parse(self, given: object) -> list[TableRef]:
         tables = [given] if isinstance(given, str | Mapping | TableRef) else given

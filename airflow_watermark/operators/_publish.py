@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError
 from airflow_watermark.model.results import PublishResult, result_entry
-from airflow_watermark.model.tables import TableRef, connection_key, ref_from_dict, renderable
+from airflow_watermark.model.status import State
+from airflow_watermark.model.tables import TableRef, connection_key, renderable
 from airflow_watermark.operators._base import TableOperator
 from airflow_watermark.operators._events import announce
 from airflow_watermark.operators._partition_keys import announce_partitions, check_outlets
@@ -20,8 +21,8 @@ from airflow_watermark.policies.estimates import Policy
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import Sessions
 from airflow_watermark.runtime.link import Role, WatermarkLink
-from airflow_watermark.runtime.publishing import Publisher, publish_all, publish_one
-from airflow_watermark.store.settings import EVENT_TIME_COLUMN, as_properties
+from airflow_watermark.runtime.publishing import Publisher, list_namespace, publish_all, publish_one
+from airflow_watermark.store.settings import as_properties
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -45,8 +46,9 @@ class PublishWatermarkOperator(TableOperator):
     :param tables: A list of tables (templated).
     :param namespace: Every table in it that has ``watermark.event-time-column`` set (templated). For another
         format, a table description with the namespace as its name, as in ``PaimonTable("lake")``.
-    :param settings: Settings that a table lacks; they are stored with the watermark. One that conflicts
-        with the table's is an error.
+        Tables that have no watermark of any kind end the list, with the state ``not set up``.
+    :param settings: Settings that a table lacks; they are stored with the watermark. In a namespace, a
+        table's own choice stands. For a named table, one that conflicts with its own is an error.
     :param policy: A custom policy.
     :param partition_keys: Give its ``outlets`` an event for each finalized partition, with a partition key.
         It needs Airflow 3.3.
@@ -114,30 +116,34 @@ class PublishWatermarkOperator(TableOperator):
         self._results: Sequence[tuple[TableRef, PublishResult]] = ()
 
     def execute(self, context: Context) -> list[dict[str, Any]]:
-        published, errors = [], []
+        published, not_set_up, errors = [], [], []
         for ref, outcome in self._publish_all(self._publisher(context, self.stale_after)):
             if isinstance(outcome, WatermarkError):
                 self.log.error("%s", outcome)
                 errors.append(outcome)
+            elif outcome.state is State.NOT_SET_UP:
+                not_set_up.append(outcome)
             else:
                 self.log.info("%s%s", "Advanced. " if outcome.advanced else "", outcome)
                 published.append((ref, outcome))
         self._results, results = published, [result for _, result in published]
         send = announce_partitions if self.partition_keys else announce
         send(self, context, published, failing=bool(errors))
+        if not_set_up:
+            self.log.warning(
+                "Tables that are not set up, and so not published (%s): %s. Set them up with "
+                "airflow-watermark onboard --namespace.",
+                len(not_set_up),
+                ", ".join(result.table for result in not_set_up[:_ERRORS_SHOWN]),
+            )
         if len(errors) == 1 and not results:
             raise errors[0]
         if errors:
             shown = "\n".join(str(error) for error in errors[:_ERRORS_SHOWN])
             raise WatermarkError(f"{len(errors)} of {len(errors) + len(results)} tables failed:\n{shown}")
-        if not results and self.namespace is not None:
-            self.log.warning(
-                "No table in %r is to be published. Set them up with airflow-watermark onboard --namespace, "
-                "or set %s on one.",
-                self.namespace,
-                EVENT_TIME_COLUMN,
-            )
-        return [result_entry(result) for result in results]
+        if not (results or not_set_up) and self.namespace is not None:
+            self.log.warning("No table in %r is to be published.", self.namespace)
+        return [result_entry(result) for result in (*results, *not_set_up)]
 
     def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
         advanced = (pair for pair in self._results if pair[1].advanced)
@@ -146,7 +152,7 @@ class PublishWatermarkOperator(TableOperator):
     def _publish_all(self, publisher: Publisher) -> Iterator[tuple[TableRef, PublishResult | WatermarkError]]:
         from airflow_watermark.publish.pipeline import publish
 
-        sessions, discovered, place = Sessions(), self.namespace is not None, None
+        sessions, place = Sessions(), self._namespace()
         if self.expected_counts is not None:
             ref = self._only_ref()
             proving = partial(
@@ -155,10 +161,8 @@ class PublishWatermarkOperator(TableOperator):
             # On this thread, as the user's code may ask Airflow for a connection.
             yield ref, publish_one(sessions[ref], ref, proving, publisher)
             return
-        if discovered:
-            named = isinstance(self.namespace, str)
-            place = replace(self._default, table=self.namespace) if named else ref_from_dict(self.namespace)
-            refs = [replace(place, table=name) for name in sessions[place].list_tables(place.table)]
+        if place:
+            refs = list_namespace(sessions[place], place, publisher)
         else:
             refs = []
             for given in self._given():
@@ -166,7 +170,7 @@ class PublishWatermarkOperator(TableOperator):
                     refs += self._parse(given)
                 except ConfigurationError as error:
                     yield replace(self._default, table=str(given)), error
-        action = partial(publish, settings=self.settings, policy=self.policy, discovered=discovered)
+        action = partial(publish, settings=self.settings, policy=self.policy, discovered=place is not None)
         # What a custom policy says can change while the table does not.
         arguments = None if self.policy else json.dumps([self.namespace, as_properties(self.settings)])
         groups = [list(group) for _, group in groupby(dict.fromkeys(refs), connection_key)]

@@ -14,9 +14,10 @@ from airflow_watermark.model.times import SECOND, iso, parse_duration, show_dura
 from airflow_watermark.operators._base import TableOperator
 from airflow_watermark.runtime import metrics, openlineage
 from airflow_watermark.runtime.connections import Sessions
+from airflow_watermark.runtime.publishing import list_namespace
 from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.runtime.session import Session
-from airflow_watermark.status.diagnosis import Diagnosis, diagnose
+from airflow_watermark.status.diagnosis import Diagnosis, diagnose, found_in_namespace
 from airflow_watermark.status.readiness import breach
 
 if TYPE_CHECKING:
@@ -42,14 +43,22 @@ class WatermarkLagCheckOperator(TableOperator):
     ``lag_seconds``, ``state`` and ``reason``; when it fails, that list is in the XCom ``report``.
 
     :param table: An Iceberg table's name, or a table of any format (templated).
-    :param tables: A list of those (templated). Give this or ``table``.
+    :param tables: A list of those (templated). Give this, ``table`` or ``namespace``.
+    :param namespace: Every table in it, as for ``PublishWatermarkOperator`` (templated). Those that are not
+        set up are listed, and fail the check only if there is no other.
     :param max_lag: A timedelta, or text such as ``90min`` (templated). A computed watermark moves a whole
         boundary at a time, so allow for ``watermark.granularity`` on top of the usual delay.
     :param iceberg_conn_id: The connection of the tables that are given by name.
     :param catalog_name: Their catalog's name, if it is not the connection's id.
     """
 
-    template_fields: Sequence[str] = ("table", "tables", "max_lag", "iceberg_conn_id", "catalog_name")
+    template_fields: Sequence[str] = (
+        "table",
+        "tables",
+        "namespace",
+        "max_lag",
+        *TableOperator.template_fields,
+    )
 
     def __init__(
         self,
@@ -57,43 +66,53 @@ class WatermarkLagCheckOperator(TableOperator):
         max_lag: str | timedelta,
         table: str | TableRef | None = None,
         tables: Sequence[str | TableRef] | None = None,
+        namespace: str | TableRef | None = None,
         iceberg_conn_id: str = "iceberg_default",
         catalog_name: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(iceberg_conn_id=iceberg_conn_id, catalog_name=catalog_name, **kwargs)
-        if (table is None) == (tables is None):
+        if sum(given is not None for given in (table, tables, namespace)) != 1:
             raise ConfigurationError(
-                f"Task {self.task_id!r} has table={table!r} and tables={tables!r}. Pass exactly one of them."
+                f"Task {self.task_id!r} has table={table!r}, tables={tables!r} and namespace={namespace!r}. "
+                "Pass exactly one of them."
             )
         if isinstance(max_lag, int | float | timedelta) or (isinstance(max_lag, str) and "{" not in max_lag):
             # Shows when the Dag is parsed, and not when the alert is needed.
             parse_duration(max_lag, what=f"Task {self.task_id!r}: max_lag")
         self.table = renderable(table)
         self.tables = renderable(tables)
+        self.namespace = renderable(namespace)
         self.max_lag = max_lag
 
     def execute(self, context: Context) -> list[dict[str, Any]]:
         limit = parse_duration(self.max_lag, what="max_lag")
-        sessions = Sessions()
+        sessions, place = Sessions(), self._namespace()
         report, failures = [], []
-        for ref in self._refs():
+        for ref in list_namespace(sessions[place], place, None) if place else self._refs():
             status, remedy = _read(sessions[ref], ref)
+            if place and (status := found_in_namespace(status)).state is State.MISSING:
+                continue  # Dropped since the listing.
             report.append(_entry(status))
-            if why := breach(status, limit):
+            if place and status.state is State.NOT_SET_UP:
+                self.log.warning("%s", status)
+            elif why := breach(status, limit):
                 failures.append(f"{why} {_TOO_SLOW if status.state is State.ADVANCING else remedy}")
                 self.log.error("%s", failures[-1])
             else:
                 self.log.info("%s Lag: %s.", status, show_duration(lag_of(status) or 0))
-        if not failures:
+        is_empty = place is not None and all(entry["state"] == State.NOT_SET_UP for entry in report)
+        if not (failures or is_empty):
             return report
         if task_instance := context.get("ti"):
             task_instance.xcom_push("report", report)
+        if place and is_empty:
+            raise LagError(f"No table in {place.table!r} is set up. Run airflow-watermark onboard on it.")
         count = [f"{len(failures)} of {len(report)} tables failed the lag check:"] * (len(report) > 1)
         raise LagError("\n".join(count + failures[:_FAILURES_SHOWN]))
 
     def get_openlineage_facets_on_start(self) -> Any:
-        return openlineage.lineage(openlineage.locate(self._refs()))
+        return openlineage.lineage(openlineage.locate([] if self.namespace else self._refs()))
 
 
 def _read(session: Session, ref: TableRef) -> Diagnosis:

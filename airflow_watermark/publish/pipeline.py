@@ -36,11 +36,13 @@ from airflow_watermark.store import tags
 from airflow_watermark.store.homes import LEDGER, STORE
 from airflow_watermark.store.misspellings import setting_warnings
 from airflow_watermark.store.settings import (
-    EVENT_TIME_COLUMN,
+    NOT_SET_UP,
     SETTINGS,
     as_properties,
+    gaps_filled,
     missing_settings,
     names_event_time_column,
+    parse_reader_settings,
 )
 from airflow_watermark.store.state import (
     COLUMNS,
@@ -61,7 +63,6 @@ from airflow_watermark.store.table_state import TableState
 logger = logging.getLogger(__name__)
 
 _POLICY, _MODE = "watermark.policy", "watermark.mode"
-_NOT_SET_UP = f"left alone, as {EVENT_TIME_COLUMN} is not set"
 _NOT_OURS = {
     "declared": "its watermark is declared (watermark.mode)",
     "propagated": "its watermark is propagated (watermark.mode)",
@@ -83,7 +84,8 @@ def publish(
 ) -> PublishResult:
     """``settings`` supplies those that the table lacks.
 
-    A table that was ``discovered`` in a namespace is left alone unless it has an event-time column.
+    A table that was ``discovered`` in a namespace is left alone unless it has an event-time column, and
+    keeps any setting of its own that disagrees.
     """
     if policy is not None and not isinstance(policy, Policy):
         raise ConfigurationError(
@@ -101,7 +103,7 @@ def publish(
     except WatermarkError as error:
         # Without the ledger, any table of a namespace could be one whose home is there.
         if discovered and error.unplaced:
-            return _left_alone(table.name, State.NOT_SET_UP, _NOT_SET_UP)
+            return _left_alone(table.name, State.NOT_SET_UP, NOT_SET_UP)
         raise
 
 
@@ -169,9 +171,11 @@ class _Publish:
         for warning in setting_warnings(state.properties) if self._commits is None else ():
             logger.warning("%s: %s", state.name, warning)
         if self.discovered and not names_event_time_column(state.properties):
-            return Plan(_left_alone(state.name, State.NOT_SET_UP, _NOT_SET_UP, now))
+            if _has_other_watermark(state):
+                return Plan(_left_alone(state.name, State.HELD, "left alone, as it is not computed", now))
+            return Plan(_left_alone(state.name, State.NOT_SET_UP, NOT_SET_UP, now))
         if not (other := self._other_publisher(state)):
-            state = state.supplying(missing_settings(state.properties, self.supplied))
+            state = state.supplying(self._missing_settings(state))
             other = self._other_publisher(state)
         if other:
             return Plan(_left_alone(state.name, State.HELD, f"left alone, as {other}", now))
@@ -197,6 +201,21 @@ class _Publish:
         proposal = guard(proposal, commits, now, kafka, infers=proposer.infers)
         state.check_cache_read()
         return _as_plan(proposal, commits, now)
+
+    def _missing_settings(self, state: TableState) -> dict[str, str]:
+        if not self.discovered:
+            return missing_settings(state.properties, self.supplied)
+        # The task's own policy is no default: it must not run on a table that has chosen another.
+        missing = missing_settings(
+            state.properties, {_POLICY: self.supplied[_POLICY]} if self.proposer else {}
+        )
+        for key in self.supplied.keys() & set(read_supplied(state.properties)):
+            if (stored := state.properties.get(key, self.supplied[key])) != self.supplied[key]:
+                logger.warning(
+                    "%s keeps %s=%s, which a publisher stored earlier. Change it with init or apply.",
+                    *(state.name, key, stored),
+                )
+        return missing | gaps_filled({**state.properties, **missing}, self.supplied)
 
     def _other_publisher(self, state: TableState) -> str | None:
         """Why the table is another kind of publisher's, if it is. A batch job's or a merge's task fails."""
@@ -236,6 +255,15 @@ class _Publish:
             table=state.name, advanced=False, watermark=None, state=State.ROLLED_BACK, reason=state.rollback
         )
         return Plan(result, draft, State.ROLLED_BACK, commits)
+
+
+def _has_other_watermark(state: TableState) -> bool:
+    """Whether a batch job, a merge or its writer gives it one. Another's broken table is no fault of ours."""
+    with suppress(WatermarkError):
+        reader = state.table.catalog.own_reader(state.table.ref)
+        is_set_up = parse_reader_settings(state.properties).is_set_up
+        return is_set_up or (reader is not None and reader.read(state.log).state is not State.WARMING_UP)
+    return False
 
 
 def _left_alone(name: str, state: State, reason: str, now: int | None = None) -> PublishResult:

@@ -45,6 +45,9 @@ class Publisher:
     task_id: str | None = None
     stale_after: int = 2 * HOUR
 
+    def made(self, record: Record) -> bool:
+        return (record.dag_id, record.task_id) == (self.dag_id, self.task_id)
+
 
 def publish_one(session: Session, ref: TableRef, action: Action, publisher: Publisher) -> PublishResult:
     """On the caller's thread, and always with a full look."""
@@ -70,7 +73,7 @@ def publish_all(
 ) -> Iterator[tuple[TableRef, Outcome]]:
     """In order, and one broken table does not stop the others. With no ``publisher``, nothing is recorded.
 
-    If they are all that a ``namespace`` has, those left alone or dropped since are left out.
+    If they are all that a ``namespace`` has, other publishers' and dropped ones are left out.
     Given the action's ``arguments`` as text, a table with nothing to do costs a load and no more.
     """
     pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="watermark-publish")
@@ -84,15 +87,43 @@ def publish_all(
             except WatermarkError as error:
                 outcomes = iter([prefixed(ref.table, error) for ref in refs])
             for ref, outcome in zip(refs, outcomes, strict=True):
-                is_gone = isinstance(outcome, TableNotFoundError)
-                if not (namespace and is_gone):
-                    run.record(ref, outcome)
-                if not (namespace and (is_gone or (isinstance(outcome, PublishResult) and outcome.skipped))):
+                if namespace and isinstance(outcome, TableNotFoundError):
+                    continue
+                run.record(ref, outcome)
+                if not (namespace and run.is_anothers(outcome)):
                     yield ref, outcome
             if namespace:
                 run.forget_others(namespace)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def list_namespace(session: Session, namespace: TableRef, publisher: Publisher | None) -> list[TableRef]:
+    """If that fails, so has this publisher's run for each of its tables, and their records say so."""
+    from airflow_watermark.store.ledger.records import load_records, save_records
+
+    try:
+        return [replace(namespace, table=name) for name in session.list_tables(namespace.table)]
+    except WatermarkError as error:
+        failure = failed_result(namespace.table, error, "the publisher could not list its namespace")
+        with suppress(WatermarkError):
+            if publisher and (ledger := session.ledger()):
+                failed = {
+                    key: replace(
+                        record, at=now_millis(), state=failure.state, reason=failure.reason, due_at=None
+                    )
+                    for key, record in load_records(ledger.database).items()
+                    if _is_in(record.ref, namespace) and publisher.made(record)
+                    if record.state is not State.NOT_SET_UP
+                }
+                if failed:
+                    save_records(ledger.database, failed, {})
+        raise
+
+
+def _is_in(ref: TableRef, namespace: TableRef) -> bool:
+    is_reached_alike = connection_key(ref) == connection_key(namespace)
+    return is_reached_alike and namespace_of(ref.table) == plain_name(namespace.table)
 
 
 class _PublishRun:
@@ -109,6 +140,7 @@ class _PublishRun:
         self._changed: dict[str, Record] = {}
         self._unchanged: dict[str, Record] = {}
         self._dropped: set[str] = set()
+        self._outdated: set[str] = set()
         #: Each table's key in the last run, and the tables that had nothing to do in this one.
         self._keys: dict[TableRef, set[str]] = {}
         self._idle: set[TableRef] = set()
@@ -176,12 +208,25 @@ class _PublishRun:
                 )
         return None
 
+    def is_anothers(self, outcome: Outcome) -> bool:
+        """One with no settings can be too: a publisher that brings them stores them only with a watermark."""
+        if not (isinstance(outcome, PublishResult) and outcome.skipped):
+            return False
+        if outcome.state is not State.NOT_SET_UP:
+            return True
+        last = self._last.get(outcome.publisher_key)
+        if last is None or last.state is State.NOT_SET_UP or last.is_stale(now_millis()):
+            return False
+        return self._publisher is not None and not self._publisher.made(last)
+
     def record(self, ref: TableRef, outcome: Outcome) -> None:
         if self._publisher is None:
             return
         result = outcome if isinstance(outcome, PublishResult) else self._failure(ref, outcome)
-        if result.skipped and result.state is not State.NOT_SET_UP:
-            return  # It has its own publisher's record.
+        if self.is_anothers(result):  # It has its own publisher's record, if any.
+            if (last := self._last.get(result.publisher_key)) and last.state is State.NOT_SET_UP:
+                self._outdated.add(result.publisher_key)
+            return
         if self._session.binding and not result.skipped:
             from airflow_watermark.runtime import metrics
 
@@ -221,9 +266,7 @@ class _PublishRun:
         with suppress(WatermarkError):
             if self._publisher and (ledger := self._session.ledger()):
                 for key, ref in load_references(ledger.database, but=self._names).items():
-                    if connection_key(ref) == connection_key(namespace) and namespace_of(
-                        ref.table
-                    ) == plain_name(namespace.table):
+                    if _is_in(ref, namespace):
                         self._dropped.add(key)
 
     def _signed(self, fingerprint: str) -> str:
@@ -245,11 +288,11 @@ class _PublishRun:
     def _save(self) -> None:
         from airflow_watermark.store.ledger.records import save_records
 
-        changed, unchanged, dropped = self._changed, self._unchanged, self._dropped
-        self._changed, self._unchanged, self._dropped = {}, {}, set()
+        changed, unchanged, dropped, outdated = self._changed, self._unchanged, self._dropped, self._outdated
+        self._changed, self._unchanged, self._dropped, self._outdated = {}, {}, set(), set()
         try:
-            if (changed or unchanged or dropped) and (ledger := self._session.ledger()):
-                save_records(ledger.database, changed, unchanged, dropped)
+            if (changed or unchanged or dropped or outdated) and (ledger := self._session.ledger()):
+                save_records(ledger.database, changed, unchanged, dropped, outdated)
                 self._session.bind()
                 for key, record in changed.items() if self._session.binding else ():
                     if key not in self._last and record.state not in _FAILED:

@@ -11,6 +11,7 @@ from airflow_watermark.model.status import State, Status, time_of, with_holds
 from airflow_watermark.model.times import MINUTE, show_time, to_millis
 from airflow_watermark.status.remedies import remedy_for
 from airflow_watermark.store.records import Record
+from airflow_watermark.store.settings import NOT_SET_UP
 
 #: How late a publish, or a source's next rows, may be before that is called a fault.
 _GRACE = 15 * MINUTE
@@ -58,6 +59,9 @@ def diagnose(
         return Diagnosis(reading, remedy_for(reading))
     if recorded and recorded.record and recorded.record.state is State.NOT_SET_UP:
         recorded, record = replace(recorded, record=None), None
+    # A publisher that names the table may bring the settings, and stores them only with its first watermark.
+    if reading.state is State.NOT_SET_UP and record is None:
+        return Diagnosis(reading, remedy_for(reading))
     if recorded and reading.state not in (*_SEEN_IN_METADATA, State.PUBLISHER_NOT_RUNNING):
         status = (_with_declaration if reading.policy == "declared" else _with_record)(status, recorded)
     if preview and reading.state not in _SEEN_IN_METADATA and reading.policy != "declared":
@@ -75,6 +79,15 @@ def is_stalled(source: SourceFigures, status: Status | None) -> bool:
     time, silence = time_of(status), to_millis(status.checked_at) - (source.last_seen or 0)
     is_short = source.progress is None or time is None or source.progress < status.boundaries.after(time)
     return is_short and silence > _GRACE
+
+
+def found_in_namespace(status: Status) -> Status:
+    """Nobody has named this table, so with no settings, nobody expects a watermark of its writer either."""
+    if status.publisher_key is None and status.state is State.WARMING_UP and status.watermark is None:
+        return replace(
+            status, state=State.NOT_SET_UP, reason=f"{NOT_SET_UP}, and its writer has no watermark"
+        )
+    return status
 
 
 def _with_record(status: Status, recorded: Recorded) -> Status:

@@ -22,7 +22,7 @@ from airflow_watermark.store.cache import CommitCache
 from airflow_watermark.store.holds import covering, read_declared, why_waiting
 from airflow_watermark.store.homes import find_home, identified
 from airflow_watermark.store.setting_values import parse_foreign
-from airflow_watermark.store.settings import EVENT_TIME_COLUMN
+from airflow_watermark.store.settings import NOT_SET_UP
 from airflow_watermark.store.table import Table
 from airflow_watermark.store.table_state import TableState
 from airflow_watermark.store.tags import existing_tags
@@ -156,7 +156,7 @@ def status_of(state: TableState, now: int) -> Status:
 
 def takes_releases(status: Status) -> bool:
     """A release by hand says that rows are there, which is no longer known once a table is not trusted."""
-    return status.watermark is not None or status.state in (State.WARMING_UP, State.PAUSED)
+    return status.watermark is not None or status.state in (State.WARMING_UP, State.NOT_SET_UP, State.PAUSED)
 
 
 def _with_holds(status: Status, state: TableState) -> Status:
@@ -186,7 +186,7 @@ def _published_status(state: TableState, now: int) -> Status:
     else:
         word, reason = State.WARMING_UP, "none has been published yet"
         if not settings.is_set_up:
-            reason += f", and {EVENT_TIME_COLUMN} is not set"
+            word, reason = State.NOT_SET_UP, NOT_SET_UP
         if state.home.ledger_fault:
             reason += f"; {state.home.ledger_fault}"
     if settings.policy == "declared" and word is State.WARMING_UP:

@@ -23,7 +23,10 @@ _ANY_TABLE: Mapping[State, str] = {
         "Check the name that the reason gives, and the connection. If it is yet to be created, "
         "sensors wait for it."
     ),
-    State.NOT_SET_UP: "Set it up with `airflow-watermark onboard`, or with `airflow-watermark init`.",
+    State.NOT_SET_UP: (
+        "Set it up with `airflow-watermark onboard`, `init` or `apply`. If a Dag's task brings its settings, "
+        "check that the task has run."
+    ),
     State.PAUSED: "When the repair is done, set `watermark.paused` to `false`.",
     State.ADVANCING: ALL_WELL,
 }

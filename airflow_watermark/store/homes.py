@@ -70,6 +70,8 @@ def find_home(
     A table whose row the ledger has lost is an error, unless a person is ``setting_up`` the table again.
     """
     own, given = own_store(log), {**log.properties, **supplied}
+    if STORE in log.properties and not setting_up:
+        given[STORE] = log.properties[STORE]  # A Dag's settings only fill gaps.
     asked = SETTINGS[STORE].read(STORE, given.get(STORE, ""))
     has_state = own is not None and any(map(state.is_state_key, log.properties))
 

@@ -29,6 +29,7 @@ T = TypeVar("T")
 PREFIX = "watermark."
 EVENT_TIME_COLUMN = "watermark.event-time-column"
 VALID_FROM = "watermark.valid-from"
+NOT_SET_UP = f"it is not set up, as {EVENT_TIME_COLUMN} is not set"
 #: They operate a table, where the others describe it.
 OPERATING_KEYS = ("watermark.paused", "watermark.retired-sources")
 KAFKA_CONNECTION = "kafka_default"

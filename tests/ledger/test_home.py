@@ -48,7 +48,7 @@ def test_everything_works_for_a_user_who_may_only_read(ledger, lake, stand_in, t
 
     assert main(["init", ORDERS, *(f"--{key}={value}" for key, value in SETTINGS.items()), *through]) == 0
     publisher = PublishWatermarkOperator(task_id="p", namespace="lake", iceberg_conn_id="stand_in")
-    assert [entry["watermark"] for entry in publisher.execute({})] == ["2026-03-01T10:00:00Z"]
+    assert [entry["watermark"] for entry in publisher.execute({})] == ["2026-03-01T10:00:00Z", None]
     assert [released(target, iceberg_conn_id="stand_in") for target in ("10:00", "11:00")] == [True, False]
     trigger = IcebergWatermarkTrigger(table=ORDERS, target_time=at("10:00"), iceberg_conn_id="stand_in")
     assert asyncio.run(anext(trigger.run())).payload["status"] == "ready"

@@ -113,7 +113,7 @@ def test_a_pause_in_the_table_outlasts_a_move(orders):
 def test_a_publisher_that_still_asks_for_the_ledger_is_told_to_stop(orders):
     orders.publish("10:10", store="ledger")
     orders.move("table")
-    with pytest.raises(ConfigurationError, match=r"stop passing watermark\.store"):
+    with pytest.raises(ConfigurationError, match=r"stop passing this setting"):
         orders.publish("11:10", store="ledger")
 
 

@@ -38,7 +38,8 @@ def test_a_namespace_leaves_other_tables_alone(lake, supervisor):
 
     entries = operator(namespace="lake", settings={"granularity": "1h"}).execute(context())
 
-    assert [entry["table"] for entry in entries] == [ORDERS]
+    assert [(entry["table"], entry["state"]) for entry in entries][1:] == [("lake.plain", "not set up")]
+    assert stored(lake, ORDERS) == at("10:00")
     assert [stored(lake, f"lake.{name}") for name in ("plain", "base", "foreign")] == [None] * 3
     assert len(supervisor.variables) == 1
 

@@ -44,12 +44,14 @@ def save_records(
     changed: Mapping[str, Record],
     unchanged: Mapping[str, Record],
     dropped: Collection[str] = (),
+    outdated: Collection[str] = (),
 ) -> None:
-    """Of the ``unchanged`` ones, only the time. Tables that were ``dropped`` also leave the views."""
+    """Of the ``unchanged`` ones, only the time. The others go, and ``dropped`` tables leave the views."""
     with database.writing() as connection:
-        for some in chunks(list(dropped)):
+        for some in chunks([*dropped, *outdated]):
             connection.execute(records.delete().where(records.c.key.in_(some)))
             connection.execute(checks.delete().where(checks.c.key.in_(some)))
+        for some in chunks(list(dropped)):
             connection.execute(tables.update().where(tables.c.identity.in_(some)).values(replaced=True))
         # In order, so that two publishers cannot each wait for the other's rows.
         times = [(key, each.at, each.stale_after) for key, each in sorted({**unchanged, **changed}.items())]
