@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
+from airflow_watermark.model.tables import TableRef
 from airflow_watermark.model.times import iso, parse_instant
 from airflow_watermark.runtime.variables import load_state, save_state
 
@@ -35,9 +36,10 @@ def load_cursor(dag_id: str) -> Cursor | None:
     return Cursor(position, tuple(skipped) if isinstance(skipped, list) else ())
 
 
-def save_cursor(dag_id: str, cursor: Cursor) -> None:
+def save_cursor(dag_id: str, cursor: Cursor, table: TableRef) -> None:
     save_state(
         CURSOR_PREFIX + dag_id,
         {"next": iso(cursor.next), "skipped": list(cursor.skipped)},
         f"Where the next partition of Dag {dag_id} begins. Without it, the Dag starts over as if new.",
+        table,
     )

@@ -79,7 +79,7 @@ class PartitionRelayOperator(BaseOperator):
                 cursor = cursor.skip_to(boundaries.ceil(limit), f"before {why}")
         if cursor != stored:
             # Before any run, or a crash would let the next attempt choose a later beginning.
-            save_cursor(self._consumer, cursor)
+            save_cursor(self._consumer, cursor, self._partitioning.ref)
         elif watermark < cursor.next:
             self.log.warning(
                 "Runs continue from %s, which is past the watermark. If it was reset and the table repaired, "
@@ -148,5 +148,5 @@ class PartitionRelayOperator(BaseOperator):
                     show_time(end),
                 )
             cursor = replace(cursor, next=end)
-            save_cursor(self._consumer, cursor)
+            save_cursor(self._consumer, cursor, self._partitioning.ref)
         return created

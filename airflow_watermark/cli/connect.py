@@ -248,7 +248,7 @@ class Lakes:
         return self._lakes[is_location(name)]
 
     def for_each(
-        self, what: str, names: Iterable[str], work: Callable[[Table], T]
+        self, what: str, names: Iterable[str], work: Callable[[Table], T], *, threads: int = 4
     ) -> dict[str, T | WatermarkError]:
         """Airflow is asked and told once, and one table's fault does not stop the others."""
 
@@ -263,7 +263,7 @@ class Lakes:
             for session in sessions.values():
                 session.catalog()
                 stack.callback(session.bind)
-            return for_each(what, names, attempt)
+            return for_each(what, names, attempt, threads=threads)
 
 
 def read_properties(table: Table) -> Mapping[str, str]:

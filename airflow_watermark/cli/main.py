@@ -36,7 +36,8 @@ COMMANDS = {
     "reset": "Set a watermark by hand, up or down.",
     "history": "Show who released, reset, paused, backfilled, changed or repaired what, and why.",
     "move": "Move a table's settings and watermark between the table and the ledger.",
-    "ledger": "Show which ledger this is, or adopt it after a loss.",
+    "ledger": "Show which ledger this is, copy it to another database, or adopt it after a loss.",
+    "offboard": "Remove all that is stored on and about tables.",
     "backtest": "Replay a table's history under auto, its own settings and a fixed delay.",
 }
 

@@ -133,6 +133,12 @@ def connection_key(ref: TableRef) -> tuple[str, str | None, str | None]:
     return (ref.format, ref.conn_id, getattr(ref, "catalog_name", None))
 
 
+def table_key(ref: TableRef) -> list[str | None]:
+    """Which table it is, however it is read. A Delta table's path says that, with any connection."""
+    place = (ref.format, None, None) if is_location(ref.table) else connection_key(ref)
+    return [*place, plain_name(ref.table)]
+
+
 def named(ref: TableRef, table: object) -> TableRef:
     """The description of another table, which is reached and read the same way."""
     return replace(ref, table=ref._check_name(table))

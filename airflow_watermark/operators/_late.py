@@ -79,7 +79,7 @@ class LateDataOperator(TableOperator):
         if run_id not in runs:
             kept = [[run, *span] for run, span in runs.items()][1 - _RUNS_REMEMBERED :]
             description = f"How far {self.dag_id}.{self.task_id} has checked {report.table} for late rows."
-            save_state(key, {"runs": [*kept, [run_id, since, report.cursor]]}, description)
+            save_state(key, {"runs": [*kept, [run_id, since, report.cursor]]}, description, ref)
             metrics.found_late(ref, report)  # Not again for a run that is repeated.
 
         if self.action == "reprocess":

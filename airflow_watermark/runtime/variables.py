@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from airflow_watermark.exceptions import MalformedStateError
+from airflow_watermark.model.tables import TableRef, table_key
 from airflow_watermark.model.text import quote
 from airflow_watermark.store.codec import decode
 
@@ -65,5 +66,7 @@ def load_state(key: str) -> dict[str, Any] | None:
     return state
 
 
-def save_state(key: str, state: Mapping[str, Any], description: str) -> None:
-    set_text(key, json.dumps({"version": _VERSION, **state}), description)
+def save_state(key: str, state: Mapping[str, Any], description: str, table: TableRef | None = None) -> None:
+    """With a ``table``, offboarding that table deletes it."""
+    about = {"table": table_key(table)} if table else {}
+    set_text(key, json.dumps({"version": _VERSION, **about, **state}), description)

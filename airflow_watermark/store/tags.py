@@ -46,14 +46,6 @@ def after(state: TableState, time: int) -> list[str]:
     return [name for boundary, name in existing_tags(state).items() if boundary > time]
 
 
-def remove_all(table: Table) -> list[str]:
-    """Removes every ref of ours from the table, so that no later expiry loses a file. Returns their names."""
-    with table.faults():
-        if names := sorted(our_tags(log := table.load())):
-            _commit(table, log, Change(leave=True))
-    return names
-
-
 def remove_leftovers(table: Table, log: Log | None = None) -> None:
     """For a publish that commits nothing to the table, or fails. It never raises."""
     with suppress(WatermarkError), table.faults():
@@ -62,7 +54,7 @@ def remove_leftovers(table: Table, log: Log | None = None) -> None:
         return
     try:
         with table.faults():
-            _commit(table, log, Change())
+            _commit(table, log)
     except WatermarkError as error:
         logger.warning(
             "%s has a watermark-* tag that could not be removed, and can make Iceberg Java before 1.10 "
@@ -72,13 +64,13 @@ def remove_leftovers(table: Table, log: Log | None = None) -> None:
         )
 
 
-def _commit(table: Table, log: Log, change: Change) -> None:
+def _commit(table: Table, log: Log) -> None:
     for attempt in range(_ATTEMPTS):
         store = own_store(table.load() if attempt else log)
         assert store is not None
         store.check_writable()
         with suppress(Conflict):
-            store.commit(change, uuid.uuid4().hex)
+            store.commit(Change(), uuid.uuid4().hex)
             return
     raise UnavailableError(f"{_ATTEMPTS} commits in a row lost to other writers.")
 

@@ -106,7 +106,7 @@ class AdvanceWatcher(_Watcher):
         description = (
             f"The last watermark of {table} that an asset watcher saw. Deleting it repeats one event."
         )
-        save_state(self._key, {"watermark": iso(time)}, description)
+        save_state(self._key, {"watermark": iso(time)}, description, self._partitioning.ref)
 
 
 class RelayWatcher(_Watcher):

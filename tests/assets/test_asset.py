@@ -70,7 +70,11 @@ def test_each_advance_is_one_event_whenever_the_triggerer_restarts(lake, supervi
 
     asyncio.run(story())
     assert [supervisor.state(key) for key in supervisor.variables] == [
-        {"version": 1, "watermark": "2026-03-01T08:00:00Z"}
+        {
+            "version": 1,
+            "table": ["iceberg", "iceberg_default", None, "lake.orders"],
+            "watermark": "2026-03-01T08:00:00Z",
+        }
     ]
 
 

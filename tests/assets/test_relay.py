@@ -51,7 +51,12 @@ def test_a_jump_from_one_to_eight_gives_seven_runs_in_order(lake, relay, supervi
     run = supervisor.runs[-1]
     assert (run.dag_id, run.run_id) == ("consumer", "partition__2026-03-01T07:00:00Z__2026-03-01T08:00:00Z")
     assert run.logical_date == at("07:00")
-    assert supervisor.state(CURSOR) == {"version": 1, "next": "2026-03-01T08:00:00Z", "skipped": []}
+    assert supervisor.state(CURSOR) == {
+        "version": 1,
+        "table": ["iceberg", "iceberg_default", None, "lake.orders"],
+        "next": "2026-03-01T08:00:00Z",
+        "skipped": [],
+    }
 
 
 @pytest.mark.parametrize(

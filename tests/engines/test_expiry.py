@@ -8,7 +8,7 @@ import pytest
 from airflow_watermark.cli.main import main
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.model.times import DAY, to_millis
-from airflow_watermark.store import tags
+from airflow_watermark.runtime.offboarding import clear_table
 from tests.engines.jvm import JavaError, Jvm, jdbc_catalog
 from tests.support import engine
 from tests.support.iceberg import ORDERS, roll_back
@@ -133,7 +133,7 @@ def moved(orders):
 
 
 def removed(orders):
-    assert tags.remove_all(engine.table_of(orders.hook.get_conn(), ORDERS)) == [OLD_FENCE]
+    assert clear_table(engine.table_of(orders.hook.get_conn(), ORDERS)) == [OLD_FENCE]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from airflow_watermark.exceptions import UnavailableError
 from airflow_watermark.formats.iceberg import file_commit
 from airflow_watermark.model.times import DAY
 from airflow_watermark.publish import changes
-from airflow_watermark.store import tags
+from airflow_watermark.runtime.offboarding import clear_table
 from tests.support import engine
 from tests.support.engine import configure
 from tests.support.iceberg import ORDERS, publish, roll_back, stored
@@ -139,7 +139,7 @@ def test_an_old_fence_takes_with_it_only_a_snapshot_that_it_stranded(lake, catal
     old_tag(lake, "watermark-fence-3")
     lake.expire()
 
-    assert len(tags.remove_all(engine.table_of(catalog, ORDERS))) == 3
+    assert len(clear_table(engine.table_of(catalog, ORDERS))) == 3
 
     assert (our_refs(lake), snapshots(lake)) == ({"audit"}, [kept_by_the_user, head])
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import column, create_engine, event, inspect, select, table
 from sqlalchemy.engine import URL, Connection, Engine, make_url
@@ -28,7 +28,7 @@ from airflow_watermark.remote.sql import limit_engine
 from airflow_watermark.store.contract import Bound
 from airflow_watermark.store.ledger.schema import REVISION, VERSION_TABLE, ledger
 
-_LIMITS = Limits(connect=5, read=30)
+_LIMITS, _COPY_LIMITS = Limits(connect=5, read=30), Limits(connect=5, read=6 * 3600)
 #: Seconds for which a ledger that took long to fail is not asked again. Each table would wait as long.
 _SLOW, _PAUSE = 2.0, 15.0
 #: Seconds to wait for a locked file. Our own transactions take milliseconds.
@@ -47,16 +47,54 @@ _IDENTIFY = select(REVISION_IN_FORCE.scalar_subquery(), select(ledger.c.id).scal
 _migrating = threading.Lock()
 
 
+class Closed(NamedTuple):
+    """What stands for a ledger's id from the start of a copy, as every query checks that id."""
+
+    id: str
+    #: The same in both ledgers of one copy.
+    token: str
+    #: Empty in the copy itself, until it is finished.
+    moved_to: str
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Closed | None":
+        word, *parts = (text or "").split(" ", 3)
+        return cls(*parts) if word == "closed" and len(parts) == 3 else None
+
+    def __str__(self) -> str:
+        return " ".join(("closed", *self))
+
+    def problem(self, name: str) -> str:
+        if not self.moved_to:
+            return (
+                f"the ledger {name} is an unfinished copy. Run the same airflow-watermark ledger copy again."
+            )
+        return (
+            f"the ledger {name} has moved to {self.moved_to}. Point the connection watermark_ledger there. "
+            "If that one is lost for good, run airflow-watermark ledger adopt."
+        )
+
+
 class Database:
     """With ``bound``, any other ledger at this address is an error, and none is made there."""
 
-    def __init__(self, where: str | Path, bound: Bound | None = None) -> None:
-        self._bound, self._is_old = bound, False
+    def __init__(self, where: str | Path, bound: Bound | None = None, *, is_copying: bool = False) -> None:
+        self._where, self._bound, self._is_copying, self._is_old = where, bound, is_copying, False
         self._url = URL.create("sqlite", database=str(where)) if isinstance(where, Path) else _parse(where)
         self._file = Path(self._url.database or "").absolute() if self._url.drivername == "sqlite" else None
         self.name = str(self._file or self._url.set(query={}).render_as_string(hide_password=True))
-        self._engine = _sqlite(self._file) if self._file else _postgres(self._url)
+        limits = _COPY_LIMITS if is_copying else _LIMITS
+        self._engine = _sqlite(self._file) if self._file else _postgres(self._url, limits)
         self._fault, self._paused_until = "", 0.0
+
+    @contextmanager
+    def for_copying(self) -> Iterator["Database"]:
+        """The same ledger, even if it is closed, and with time to read or write all of it."""
+        database = Database(self._where, is_copying=True)
+        try:
+            yield database
+        finally:
+            database._engine.dispose()
 
     @contextmanager
     def connected(self) -> Iterator[Connection | None]:
@@ -90,12 +128,19 @@ class Database:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 sqlite3.connect(self._file).close()
             with self._engine.connect() as connection:
-                revision, ledger_id = _identify(connection)
-                self.check(revision, ledger_id)
-                if revision != REVISION:
+                if self._begin(connection) != REVISION:
                     self._migrate(connection)
+                    self._begin(connection)
                 yield connection
                 connection.commit()
+
+    def _begin(self, connection: Connection) -> str | None:
+        """The revision. No copy can start between this check and the commit, so it misses no write."""
+        if self._file:  # On PostgreSQL, the check itself takes the lock.
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        revision, ledger_id = _identify(connection)
+        self.check(revision, ledger_id)
+        return revision
 
     def upgrade(self) -> None:
         if self._is_old:
@@ -112,6 +157,9 @@ class Database:
                     f"the ledger {self.name} has the schema {quote(revision)}, and this release knows up to "
                     f"{REVISION!r}. Upgrade airflow-provider-watermark; nothing was changed."
                 )
+        if not self._is_copying and (closed := Closed.parse(ledger_id)):
+            # Readers too: it would not know of a pause or a backfill made since.
+            raise WrongLedgerError(closed.problem(self.name))
         if self._bound and ledger_id != self._bound.id:
             found = f"is another one ({ledger_id[:8]})" if ledger_id else "is empty or missing"
             raise WrongLedgerError(
@@ -180,15 +228,23 @@ def _sqlite(file: Path) -> Engine:
     return engine
 
 
-def _postgres(url: URL) -> Engine:
+def _postgres(url: URL, limits: Limits) -> Engine:
     try:
-        engine = create_engine(url, pool_pre_ping=True, pool_size=2, max_overflow=30, future=True)
+        # Whatever the server's default: a statement that waited for a lock must see what its holder wrote.
+        engine = create_engine(
+            url,
+            isolation_level="READ COMMITTED",
+            pool_pre_ping=True,
+            pool_size=2,
+            max_overflow=30,
+            future=True,
+        )
     except (ImportError, ArgumentError):
         raise ConfigurationError(
             f"the ledger's driver, {url.drivername}, is not installed. "
             "Run: pip install 'airflow-provider-watermark[postgres]'"
         ) from None
-    limit_engine(engine, _LIMITS)
+    limit_engine(engine, limits)
     return engine
 
 
