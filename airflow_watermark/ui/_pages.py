@@ -98,6 +98,12 @@ def _clock(context: Context, time: int) -> str:
 
 
 @pass_context
+def _until(context: Context, start: int, end: int) -> str:
+    is_one_day = _local(context, start, "%F") == _local(context, end, "%F")
+    return f"{_clock(context, start)} to {_local(context, end, '%H:%M' if is_one_day else '%b %d %H:%M')}"
+
+
+@pass_context
 def _partition(context: Context, start: int) -> str:
     is_daily = context["detail"].boundaries.granularity == DAY
     return _local(context, start, "%Y-%m-%d" if is_daily else "%Y-%m-%d %H:%M")
@@ -161,6 +167,7 @@ _templates = Environment(
 _templates.filters.update(
     address=_address,
     airflow_url=_airflow_url,
+    basis=lambda basis: basis if basis in ("declared", "propagated") else f"by {basis}",
     by_task=_by_task,
     clock=_clock,
     duration=lambda millis: show_duration(max(0, millis)),
@@ -177,6 +184,7 @@ _templates.filters.update(
     time=_time,
     tone=_state_tone,
     window_start=lambda now: default_window(now).start,
+    until=_until,
     zoned=_zoned,
 )
 _templates.globals.update(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from airflow_watermark.model.holds import Range
 from airflow_watermark.model.results import Partition
 from airflow_watermark.model.status import Status, time_of
-from airflow_watermark.model.times import parse_instant, to_millis
+from airflow_watermark.model.times import EARLIEST, parse_instant, to_millis
 from airflow_watermark.status.partitions import boundaries_of
 from airflow_watermark.store.contract import PartitionRecord
 
@@ -36,10 +36,10 @@ class Selection:
             end = parse_instant(self.end, boundaries.zone, what="end")
         if self.start.strip():
             return Range(parse_instant(self.start, boundaries.zone, what="start"), end)
-        start = end
+        start, begins = end, max((h.range.end for h in status.holds if not h.is_passing), default=EARLIEST)
         for _ in range(_PARTITIONS):
             start = boundaries.floor(start - 1)
-            if status.valid_from is not None and start <= status.valid_from:
+            if start <= begins:
                 break
         return Range(start, end)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import UTC, tzinfo
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -100,6 +101,10 @@ class Row:
     @property
     def watermark(self) -> int | None:
         return time_of(self.status) if self.status else None
+
+    @property
+    def zone(self) -> tzinfo:
+        return self.status.boundaries.zone if self.status and self.status.boundaries else UTC
 
     @property
     def lag(self) -> int | None:

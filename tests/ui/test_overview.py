@@ -5,15 +5,18 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from airflow.sdk import DAG
 
 from airflow_watermark.model.status import State
 from airflow_watermark.model.tables import IcebergTable, PaimonTable, ref_id
 from airflow_watermark.model.times import to_millis
+from airflow_watermark.operators import PublishWatermarkOperator
 from airflow_watermark.status.reader import StatusReader
 from airflow_watermark.ui import _reads
 from demo.processes import free_port, wait_until
 from tests.support.iceberg import roll_back
 from tests.support.lake import Lake, at
+from tests.support.tasks import context
 
 ORDERS = IcebergTable("lake.orders")
 
@@ -309,6 +312,19 @@ def test_a_record_that_stands_in_releases_no_task_and_turns_nothing_green(site):
     site.wait(ORDERS, "09:00")
     assert site.detail(ORDERS)["waiting_tasks"][0]["held"]
     assert "may be held" in site.html(ORDERS) and "badge good" not in site.html(ORDERS)
+
+
+def test_a_table_that_is_not_set_up_is_counted_and_has_its_command(site, lake, supervisor):
+    lake.create()
+    lake.create("lake.new", event_time_column=None, window_commits=None)
+    with DAG("publisher"):
+        operator = PublishWatermarkOperator(task_id="publish", namespace="lake")
+    operator.execute(context())
+
+    assert list(site.tables(state="not set up")) == ["lake.new"] and "Not set up <b>1<" in site.html()
+    detail = site.detail(IcebergTable("lake.new"))
+    assert detail["state"] == "not set up"
+    assert detail["commands"][0]["text"] == "airflow-watermark onboard lake.new --conn-id iceberg_default"
 
 
 def test_search_and_filters(site):

@@ -163,7 +163,7 @@ def test_partitions_are_named_in_the_tables_zone(site, lake):
     site.publish(lake, "11:01")
     html = site.html(ORDERS)
     assert ">2026-02-24</a> (1)" in html and "in Asia/Tokyo" in html
-    assert "UTC" not in html
+    assert "UTC" not in html + site.html() and "2026-03-01 00:00 +09:00" in site.html()
 
 
 def test_a_paimon_table_draws_its_snapshots(site, paimon):
