@@ -1,8 +1,13 @@
+import ast
 import subprocess
 import sys
+from collections import defaultdict
+from pathlib import Path
 
 import pytest
 from airflow.providers_manager import ProvidersManager
+
+import airflow_watermark
 
 PARSE_A_DAG = """
 import importlib, pkgutil, sys
@@ -24,6 +29,16 @@ print("loaded:", sorted({"pyiceberg", "pyarrow", "deltalake", "obstore"} & set(s
 def test_parsing_a_dag_loads_no_table_library():
     result = subprocess.run([sys.executable, "-c", PARSE_A_DAG], capture_output=True, text=True, check=False)
     assert result.stdout.splitlines()[-1:] == ["loaded: []"], result.stderr
+
+
+def test_no_two_classes_share_a_name():
+    files = defaultdict(list)
+    for path in Path(airflow_watermark.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ClassDef):
+                files[node.name.lstrip("_")].append(str(path))
+    assert "WaitTarget" in files
+    assert {name: paths for name, paths in files.items() if len(paths) > 1} == {}
 
 
 @pytest.mark.filterwarnings("ignore:ProvidersManager.hooks is deprecated")

@@ -19,7 +19,7 @@ from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.link import Role, WatermarkLink
 from airflow_watermark.status.goals import for_goal
 from airflow_watermark.status.partitioning import Partitioning
-from airflow_watermark.status.readiness import WaitTarget, reach_of, why_not_ready
+from airflow_watermark.status.readiness import WaitTarget, latest_released_end, why_not_ready
 from airflow_watermark.status.terms import Terms
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class PartitionRelayOperator(BaseOperator):
         room = self._max_queued_runs - runs.queued()
         deadline = self._terms.deadline
         overdue = watermark if deadline is None else to_millis(status.checked_at) - deadline
-        for end in boundaries.between(cursor.next, max(reach_of(status), overdue)):
+        for end in boundaries.between(cursor.next, max(latest_released_end(status), overdue)):
             start = cursor.next
             if self._has_ended(start):
                 self.log.info("Partitions from %s are past the Dag's end_date.", show_time(start))

@@ -11,12 +11,12 @@ from airflow_watermark.cli.values import iso_or_none
 from airflow_watermark.model.outlook import GoalOutlook, show_goal
 from airflow_watermark.model.status import State
 from airflow_watermark.model.times import DAY, SECOND, iso, show_duration, show_time
-from airflow_watermark.status.scoring import Score, Verdict, late_share
+from airflow_watermark.status.scoring import GoalVerdict, TableScore, late_share
 from airflow_watermark.store.contract import Listing
 
 N = TypeVar("N", int, float)
 
-_STYLES = {Verdict.MET: "green", Verdict.MISSED: "red", Verdict.UNKNOWN: "yellow"}
+_STYLES = {GoalVerdict.MET: "green", GoalVerdict.MISSED: "red", GoalVerdict.UNKNOWN: "yellow"}
 _FIGURES = ("Rows", "Late rows", "Late share", "Goal", "Mean wait", "95% wait")
 _LEFT_OUT = "the late share and verdict leave out"
 #: What starts a formula in a spreadsheet.
@@ -27,7 +27,7 @@ class Line(NamedTuple):
     """One table, over the partitions that begin in ``[start, end)``."""
 
     listing: Listing
-    score: Score
+    score: TableScore
     start: int
     end: int
     #: What each goal that a consumer can have has given, over the last 30 days.
@@ -130,7 +130,7 @@ def _cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(_FORMULA) else text
 
 
-def _row(score: Score) -> tuple[object, ...]:
+def _row(score: TableScore) -> tuple[object, ...]:
     verdict, worst = output.text(score.verdict.value, _STYLES.get(score.verdict, "")), score.worst
     if not score.partitions:
         return (verdict, *[None] * (len(_FIGURES) + 1))

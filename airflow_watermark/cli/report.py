@@ -17,7 +17,7 @@ from airflow_watermark.model.text import quote
 from airflow_watermark.model.times import parse_instant, parse_zone, show_time
 from airflow_watermark.runtime.binding import BindingStore
 from airflow_watermark.runtime.session import bound_ledger
-from airflow_watermark.status.scoring import DAYS, Verdict, default_window, score
+from airflow_watermark.status.scoring import DAYS, GoalVerdict, default_window, score
 from airflow_watermark.store import setting_values
 from airflow_watermark.store.contract import Listing
 from airflow_watermark.store.ledger.receipts import load_consumers
@@ -77,7 +77,13 @@ def run(args: argparse.Namespace) -> int:
     )
     show(lines)
     verdicts = {line.score.verdict for line in lines}
-    return Exit.NO if Verdict.MISSED in verdicts else Exit.UNKNOWN if Verdict.UNKNOWN in verdicts else Exit.OK
+    return (
+        Exit.NO
+        if GoalVerdict.MISSED in verdicts
+        else Exit.UNKNOWN
+        if GoalVerdict.UNKNOWN in verdicts
+        else Exit.OK
+    )
 
 
 def _consumers(ledger: SqlLedger, listing: Listing, outlook: Outlook) -> dict[float, list[str]]:

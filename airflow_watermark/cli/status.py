@@ -14,7 +14,7 @@ from airflow_watermark.model.status import State, Status, fault_status, lag_of
 from airflow_watermark.model.tables import TableRef
 from airflow_watermark.model.times import parse_duration
 from airflow_watermark.status.diagnosis import found_in_namespace
-from airflow_watermark.status.readiness import breach
+from airflow_watermark.status.readiness import why_too_far_behind
 from airflow_watermark.store.settings import PREFIX
 
 
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         command = values.show_command("onboard", "--namespace", args.namespace or "NAME", *lake.flags)
         output.note("No table here is set up. Set them up with: ", command)
     # No table at all must not pass a check either.
-    breaches = [] if max_lag is None else [why for s in checked if (why := breach(s, max_lag))]
+    breaches = [] if max_lag is None else [why for s in checked if (why := why_too_far_behind(s, max_lag))]
     behind = breaches or (max_lag is not None and not checked)
     for why in breaches:
         output.note(why)

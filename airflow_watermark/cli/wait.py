@@ -14,7 +14,7 @@ from airflow_watermark.exceptions import ConfigurationError, UnavailableError
 from airflow_watermark.model.status import Reader, State, Status, fault_status
 from airflow_watermark.model.times import SECOND, iso, parse_datetime, parse_instant, parse_zone, show_time
 from airflow_watermark.runtime.threads import READ_TIMEOUT, DaemonThreads
-from airflow_watermark.status.readiness import WaitTarget, release, waiting_line, why_not_ready
+from airflow_watermark.status.readiness import WaitTarget, sensor_result, waiting_line, why_not_ready
 from airflow_watermark.store.settings import PREFIX
 
 #: Seconds that a read may take past the timeout, so that ``--timeout 0`` still looks once.
@@ -118,7 +118,7 @@ def _local_zone(args: argparse.Namespace, lake: Lake, status: Status) -> tzinfo 
 
 
 def _ready(statuses: Sequence[Status], goal: WaitTarget, *, as_json: bool) -> Exit:
-    result = release(statuses, goal, several=len(statuses) > 1)
+    result = sensor_result(statuses, goal, several=len(statuses) > 1)
     if as_json:
         output.print_json({"ready": True, **result})
         return Exit.OK

@@ -18,7 +18,7 @@ from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.lineage import Builder, publish_output
 from airflow_watermark.runtime.publishing import NEVER_STALE, Publisher, publish_one
 from airflow_watermark.status.partitions import get_forecast
-from airflow_watermark.status.readiness import capture
+from airflow_watermark.status.readiness import snapshot_entry
 
 
 class WatermarkHook(BaseHook):
@@ -151,7 +151,7 @@ class WatermarkHook(BaseHook):
     def capture_watermarks(self, tables: Sequence[str]) -> list[dict[str, Any]]:
         """Before a merge: each input's ``table``, current ``snapshot_id``, and its ``watermark`` there."""
         names = [tables] if isinstance(tables, str) else tables
-        return [capture(self._session.status(self._ref(name))) for name in names]
+        return [snapshot_entry(self._session.status(self._ref(name))) for name in names]
 
     def propagate_watermark(
         self, table: str, inputs: object, *, settings: Mapping[str, object] | None = None

@@ -16,7 +16,7 @@ from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import Sessions, open_session
 from airflow_watermark.runtime.lineage import Builder, publish_output
 from airflow_watermark.runtime.link import Role, WatermarkLink
-from airflow_watermark.status.readiness import capture
+from airflow_watermark.status.readiness import snapshot_entry
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -38,7 +38,7 @@ class CaptureWatermarksOperator(TableOperator):
 
     def execute(self, context: Context) -> list[dict[str, Any]]:
         sessions = Sessions()
-        captured = [capture(sessions[ref].status(ref)) for ref in self._refs()]
+        captured = [snapshot_entry(sessions[ref].status(ref)) for ref in self._refs()]
         for item in captured:
             self.log.info(
                 "%s is at %s in snapshot %s.", item["table"], item["watermark"], item["snapshot_id"]

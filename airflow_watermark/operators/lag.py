@@ -18,7 +18,7 @@ from airflow_watermark.runtime.publishing import list_namespace
 from airflow_watermark.runtime.retry import with_retries
 from airflow_watermark.runtime.session import Session
 from airflow_watermark.status.diagnosis import Diagnosis, diagnose, found_in_namespace
-from airflow_watermark.status.readiness import breach
+from airflow_watermark.status.readiness import why_too_far_behind
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -96,7 +96,7 @@ class WatermarkLagCheckOperator(TableOperator):
             report.append(_entry(status))
             if place and status.state is State.NOT_SET_UP:
                 self.log.warning("%s", status)
-            elif why := breach(status, limit):
+            elif why := why_too_far_behind(status, limit):
                 failures.append(f"{why} {_TOO_SLOW if status.state is State.ADVANCING else remedy}")
                 self.log.error("%s", failures[-1])
             else:

@@ -20,7 +20,7 @@ from airflow_watermark.model.tables import TableRef, ref_from_dict
 from airflow_watermark.model.text import describe_error
 from airflow_watermark.model.times import LATEST
 from airflow_watermark.runtime import compat
-from airflow_watermark.status.scoring import Verdict, default_window, score
+from airflow_watermark.status.scoring import GoalVerdict, default_window, score
 
 if TYPE_CHECKING:
     from airflow_watermark.store.ledger.database import Database
@@ -94,7 +94,7 @@ def score_goals(database: Database, advanced: Mapping[str, TableRef]) -> None:
         folded = load_folded(database, default_window(now_millis()), list(advanced))
         for identity, records in folded.items():
             found = score(records, LATEST)
-            gauges = {"goal_missed": int(found.verdict is Verdict.MISSED)}
+            gauges = {"goal_missed": int(found.verdict is GoalVerdict.MISSED)}
             if found.late_share is not None:
                 gauges["late_rows_per_million"] = round(found.late_share * 1e6)
             _send(advanced[identity], gauges=gauges)

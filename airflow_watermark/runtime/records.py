@@ -8,7 +8,7 @@ from typing import Any
 
 from airflow_watermark.exceptions import WatermarkError
 from airflow_watermark.runtime.binding import BindingStore
-from airflow_watermark.status.diagnosis import Recorded
+from airflow_watermark.status.diagnosis import PublisherState
 from airflow_watermark.store.ledger.records import load_records
 from airflow_watermark.store.ledger.sql import SqlLedger
 from airflow_watermark.store.records import Record
@@ -30,7 +30,7 @@ class RecordCache:
         self._published: dict[str, int | None] = {}
         self._expires = 0.0
 
-    def get(self, key: str, published_at: int | None, *, fresh: bool = False) -> Recorded | None:
+    def get(self, key: str, published_at: int | None, *, fresh: bool = False) -> PublisherState | None:
         """None if the ledger does not say."""
         with self._lock:
             is_news = fresh or self._published.get(key, -1) != published_at
@@ -43,7 +43,7 @@ class RecordCache:
                 self._records |= self._load([key]) or {}
             records = self._records
         record = (records or {}).get(key) or (self._binding.old_record(key) if self._binding else None)
-        return None if records is None and record is None else Recorded(record, _why_stopped(record))
+        return None if records is None and record is None else PublisherState(record, _why_stopped(record))
 
     def _load(self, keys: list[str]) -> dict[str, Record] | None:
         try:

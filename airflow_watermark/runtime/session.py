@@ -22,7 +22,7 @@ from airflow_watermark.model.tables import TableRef
 from airflow_watermark.runtime.binding import BindingStore
 from airflow_watermark.runtime.kafka import KafkaBrokers
 from airflow_watermark.runtime.retry import with_retries
-from airflow_watermark.status.diagnosis import Diagnosis, Recorded, diagnose
+from airflow_watermark.status.diagnosis import Diagnosis, PublisherState, diagnose
 from airflow_watermark.status.partitions import get_partitions
 from airflow_watermark.status.reader import StatusReader
 from airflow_watermark.store.contract import Bound, Ledger
@@ -209,7 +209,7 @@ class SessionReader:
     ) -> None:
         self._session = session
         self._explained = explained
-        self._recorded: Recorded | None = None
+        self._recorded: PublisherState | None = None
         self._is_new = True
         self._reader = StatusReader(ref, partial(session.table, ref, ledger))
 

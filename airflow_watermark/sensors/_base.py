@@ -32,7 +32,7 @@ from airflow_watermark.status.readiness import (
     WaitTarget,
     check_valid_from,
     readiness_of,
-    release,
+    sensor_result,
     waiting_line,
     why_not_ready,
 )
@@ -131,7 +131,7 @@ class WatermarkSensor(BaseSensorOperator):
             if why != OVERTAKEN:
                 break
         if why is None or (why == OVERTAKEN and not goal.terms.needs_ledger):
-            return PokeReturnValue(True, self._ready(release(statuses, goal, several=self._several)))
+            return PokeReturnValue(True, self._ready(sensor_result(statuses, goal, several=self._several)))
         if why != self._logged:
             self.log.info("%s", waiting_line(statuses, goal, why))
             self._logged = why

@@ -22,7 +22,7 @@ _SEEN_IN_METADATA = (State.ROLLED_BACK, State.PAUSED, State.MISSING)
 
 
 @dataclass(frozen=True)
-class Recorded:
+class PublisherState:
     """What Airflow knows of a table's publisher."""
 
     record: Record | None = None
@@ -48,24 +48,24 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(
-    reading: Status, recorded: Recorded | None = None, preview: PublishResult | None = None
+    reading: Status, publisher: PublisherState | None = None, preview: PublishResult | None = None
 ) -> Diagnosis:
     """The reading with the best reason that is known. Its watermark never changes.
 
-    ``recorded`` is None where Airflow cannot be asked. ``preview`` is what a publish would do now.
+    ``publisher`` is None where Airflow cannot be asked. ``preview`` is what a publish would do now.
     """
-    status, record = with_holds(reading, ()), recorded.record if recorded else None
+    status, record = with_holds(reading, ()), publisher.record if publisher else None
     if reading.publisher_key is None:
         return Diagnosis(reading, remedy_for(reading))
-    if recorded and recorded.record and recorded.record.state is State.NOT_SET_UP:
-        recorded, record = replace(recorded, record=None), None
+    if publisher and publisher.record and publisher.record.state is State.NOT_SET_UP:
+        publisher, record = replace(publisher, record=None), None
     # A publisher that names the table may bring the settings, and stores them only with its first watermark.
     if reading.state is State.NOT_SET_UP and record is None:
         return Diagnosis(reading, remedy_for(reading))
-    if recorded and reading.state not in (*_SEEN_IN_METADATA, State.PUBLISHER_NOT_RUNNING):
-        status = (_with_declaration if reading.policy == "declared" else _with_record)(status, recorded)
+    if publisher and reading.state not in (*_SEEN_IN_METADATA, State.PUBLISHER_NOT_RUNNING):
+        status = (_with_declaration if reading.policy == "declared" else _with_record)(status, publisher)
     if preview and reading.state not in _SEEN_IN_METADATA and reading.policy != "declared":
-        status = _with_preview(status, preview, is_recorded=recorded is not None)
+        status = _with_preview(status, preview, is_recorded=publisher is not None)
     run, at = (preview, to_millis(status.checked_at)) if preview else (record, record.at if record else 0)
     silent = run is not None and _is_silent(run, at)
     status = with_holds(status, reading.holds)
@@ -90,14 +90,14 @@ def found_in_namespace(status: Status) -> Status:
     return status
 
 
-def _with_record(status: Status, recorded: Recorded) -> Status:
-    record, published_at = recorded.record, status.published_at
+def _with_record(status: Status, publisher: PublisherState) -> Status:
+    record, published_at = publisher.record, status.published_at
     overtaken = published_at is not None and (record is None or published_at > record.at)
-    if record is None or not recorded.is_running(to_millis(status.checked_at)):
+    if record is None or not publisher.is_running(to_millis(status.checked_at)):
         if overtaken and not _is_overdue(status):
             return status  # Something outside Airflow publishes it.
         never = f"the publisher is not running: no Dag has recorded a run for this table ({status.reason})"
-        reason = recorded.absence if record else never
+        reason = publisher.absence if record else never
         return replace(status, state=State.PUBLISHER_NOT_RUNNING, reason=reason)
     changed = record.watermark != time_of(status) or record.state in _SEEN_IN_METADATA
     if overtaken or (changed and record.state not in _FAILED):
@@ -108,13 +108,13 @@ def _with_record(status: Status, recorded: Recorded) -> Status:
     return replace(status, state=State.HELD if held else record.state, reason=record.reason)
 
 
-def _with_declaration(status: Status, recorded: Recorded) -> Status:
+def _with_declaration(status: Status, publisher: PublisherState) -> Status:
     """A batch job's silence means nothing, but its failure does, and so does a Dag that will not run."""
-    record = recorded.record
+    record = publisher.record
     if record is None or record.at < (status.published_at or 0):
         return status
-    if recorded.stopped:
-        return replace(status, state=State.PUBLISHER_NOT_RUNNING, reason=recorded.absence)
+    if publisher.stopped:
+        return replace(status, state=State.PUBLISHER_NOT_RUNNING, reason=publisher.absence)
     return replace(status, state=record.state, reason=record.reason) if record.state in _FAILED else status
 
 

@@ -47,7 +47,7 @@ class PastCommit:
         return self.watermark is not None and self.low < self.watermark and not self.rewrite
 
 
-class Step(NamedTuple):
+class WatermarkStep(NamedTuple):
     at: int
     watermark: int
 
@@ -62,7 +62,7 @@ class SettingInForce(NamedTuple):
 class TableHistory:
     boundaries: Boundaries = field(default_factory=Boundaries)
     #: Both oldest first.
-    steps: Sequence[Step] = ()
+    steps: Sequence[WatermarkStep] = ()
     commits: Sequence[PastCommit] = ()
     #: As of the last publish that stored anything, slowest first.
     sources: Sequence[SourceFigures] = ()
@@ -98,13 +98,13 @@ def read_history(table: Table, status: Status) -> TableHistory:
             follows_kafka=state.settings.follows_kafka,
         )
         if foreign := state.settings.read_from:
-            steps = [Step(*step) for step in past_values(state, foreign)][-_MOST_COMMITS:]
+            steps = [WatermarkStep(*step) for step in past_values(state, foreign)][-_MOST_COMMITS:]
             note = f"The {foreign} keeps no past values." if foreign.place == "property" else None
             return replace(known, steps=steps, note=note)
         now = now_millis()
         return replace(
             known,
-            steps=[Step(release.published_at, release.watermark) for release in state.releases],
+            steps=[WatermarkStep(release.published_at, release.watermark) for release in state.releases],
             commits=_commits(state),
             sources=_sources(state),
             retired_sources=state.settings.retired_sources,
@@ -118,7 +118,7 @@ def _of_writer(table: Table) -> TableHistory:
     options = {name: value for name, value in asdict(table.ref).items() if name not in _ADDRESS}
     return TableHistory(
         boundaries=Boundaries(zone=parse_zone(options.get("timezone", "UTC"), what="timezone")),
-        steps=[Step(*step) for step in past][::-1],
+        steps=[WatermarkStep(*step) for step in past][::-1],
         identity=identified(table, table.load()).identity,
         settings=[SettingInForce(name, str(value), name not in given) for name, value in options.items()],
         note="The line is the writer's watermark in each snapshot.",

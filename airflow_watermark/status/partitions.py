@@ -141,12 +141,12 @@ def get_partitions(status: Status, ledger: Ledger | None, start: object, end: ob
         )
         status = replace(status, stale=tuple(stale))
     spans = [Range(*pair) for pair in pairwise(edges)]
-    return describe(
+    return describe_partition(
         status, spans, [records.get(span.start) for span in spans], is_counted=bool(memory.reading)
     )
 
 
-def describe(
+def describe_partition(
     status: Status, spans: Sequence[Range], records: Sequence[PartitionRecord | None], *, is_counted: bool
 ) -> list[Partition]:
     history, found = _history(status), []

@@ -44,10 +44,10 @@ class WaitTarget:
 
 
 def has_passed(status: Status, target: int) -> bool:
-    return reach_of(status) >= target
+    return latest_released_end(status) >= target
 
 
-def reach_of(status: Status) -> int:
+def latest_released_end(status: Status) -> int:
     """No partition that ends later is ready, for any consumer."""
     return max([time_of(status) or EARLIEST - 1, *(each.range.end for each in status.by_hand)])
 
@@ -148,7 +148,7 @@ def waiting_line(statuses: Sequence[Status], goal: WaitTarget, why: str) -> str:
     return f"Waiting for {show_time(goal.target)}. {why}{behind}"
 
 
-def release(statuses: Sequence[Status], goal: WaitTarget, *, several: bool) -> dict[str, Any]:
+def sensor_result(statuses: Sequence[Status], goal: WaitTarget, *, several: bool) -> dict[str, Any]:
     """What a sensor returns. With ``several`` tables, the slowest one's entry also lists them all."""
     entries = [_entry(status, goal) | _partial_entry([status], goal) for status in statuses]
     result = {
@@ -187,7 +187,7 @@ def holds_entry(status: Status) -> dict[str, Any]:
     return entry
 
 
-def capture(status: Status) -> dict[str, Any]:
+def snapshot_entry(status: Status) -> dict[str, Any]:
     """The table's current snapshot and the watermark that it has there, from one read."""
     if status.state is State.MISSING:
         raise TableNotFoundError(f"{status.table} does not exist: {status.reason}.")
@@ -197,7 +197,7 @@ def capture(status: Status) -> dict[str, Any]:
 
 
 def _entry(status: Status, goal: WaitTarget) -> dict[str, Any]:
-    entry, target = capture(status) | {"latest_snapshot_id": status.latest_snapshot_id}, goal.target
+    entry, target = snapshot_entry(status) | {"latest_snapshot_id": status.latest_snapshot_id}, goal.target
     if status.watermark is None or readiness_of(status, goal).by_hand or shortfall(status, goal):
         return entry  # Its rows may have come after the watermark's snapshot, so it gets the latest.
     entry |= watermark_entry(status.table, status.watermark)
@@ -205,7 +205,7 @@ def _entry(status: Status, goal: WaitTarget) -> dict[str, Any]:
     return {**entry, "tag": tag} if tag else entry
 
 
-def breach(status: Status, max_lag: int) -> str | None:
+def why_too_far_behind(status: Status, max_lag: int) -> str | None:
     """Why the table fails the limit, or None. An unknown lag is never taken for a small one."""
     lag = lag_of(status)
     if lag is None:

@@ -15,7 +15,7 @@ DAYS = 30
 _ROUNDING = 1e-6
 
 
-class Verdict(StrEnum):
+class GoalVerdict(StrEnum):
     MET = "met"
     MISSED = "missed"
     #: The counts allow either answer, or there is nothing to count.
@@ -24,7 +24,7 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Score:
+class TableScore:
     """Of the released partitions. Shares are from 0 to 1, and None without rows. Waits are in ms."""
 
     partitions: int
@@ -56,7 +56,7 @@ class Score:
     #: before the first watermark. The rest were released under a policy with none.
     unjudged: int
     before_first: int
-    verdict: Verdict
+    verdict: GoalVerdict
     #: The one with the highest late share. None if no row is known to be late.
     worst: PartitionRecord | None
     #: From a partition's end to its release.
@@ -74,7 +74,7 @@ def score(
     watermark: int | None,
     goal: float | None = None,
     overrides: Sequence[Override] = (),
-) -> Score:
+) -> TableScore:
     """``watermark`` and ``overrides`` are the table's present ones. With ``goal``, all is judged by that."""
     ordered = sorted(records, key=lambda record: record.start)
     released = [record for record in ordered if _is_released(record, watermark, overrides)]
@@ -86,7 +86,7 @@ def score(
     judged = [record for record, _ in goals] or released
     least_share, most_share = _shares(judged)
     unjudged = [record for record in released if goals and not (goal or record.goal)]
-    return Score(
+    return TableScore(
         partitions=len(released),
         open_partitions=sum(_written(r) > 0 for r in ordered) - sum(_written(r) > 0 for r in released),
         covers=(released[0].start, released[-1].end) if released else None,
@@ -104,7 +104,7 @@ def score(
         other_goals=sum(wanted != newest for _, wanted in goals),
         unjudged=len(unjudged),
         before_first=sum(record.released_at is None for record in unjudged),
-        verdict=_verdict(goals) if newest or not released else Verdict.NO_GOAL,
+        verdict=_verdict(goals) if newest or not released else GoalVerdict.NO_GOAL,
         worst=max((r for r in released if r.late_rows), key=_badness, default=None),
         mean_wait=sum(waits) // len(waits) if waits else None,
         p95_wait=waits[math.ceil(0.95 * len(waits)) - 1] if waits else None,
@@ -137,16 +137,16 @@ def _shares(records: Sequence[PartitionRecord]) -> tuple[float | None, float | N
     return late / written, None if any(record.gap for record in records) else highest
 
 
-def _verdict(goals: Sequence[tuple[PartitionRecord, float]]) -> Verdict:
+def _verdict(goals: Sequence[tuple[PartitionRecord, float]]) -> GoalVerdict:
     """Missed on the kindest reading of the counts, or met on the harshest."""
     late = sum(record.late_rows for record, _ in goals)
     if late > sum((1 - goal) * _written(record) for record, goal in goals) + _ROUNDING:
-        return Verdict.MISSED
+        return GoalVerdict.MISSED
     if any(record.gap for record, _ in goals) or not any(_written(record) for record, _ in goals):
-        return Verdict.UNKNOWN
+        return GoalVerdict.UNKNOWN
     at_most = late + sum(record.maybe_late_rows for record, _ in goals)
     allowed = sum((1 - goal) * _certain(record) for record, goal in goals)
-    return Verdict.MET if at_most <= allowed + _ROUNDING else Verdict.UNKNOWN
+    return GoalVerdict.MET if at_most <= allowed + _ROUNDING else GoalVerdict.UNKNOWN
 
 
 def _written(record: PartitionRecord) -> int:

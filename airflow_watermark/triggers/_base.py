@@ -18,7 +18,13 @@ from airflow_watermark.model.times import iso, parse_instant, show_duration, to_
 from airflow_watermark.runtime.compat import conf
 from airflow_watermark.runtime.receipts import ReceiptWriter
 from airflow_watermark.status.goals import for_goal
-from airflow_watermark.status.readiness import WaitTarget, readiness_of, release, waiting_line, why_not_ready
+from airflow_watermark.status.readiness import (
+    WaitTarget,
+    readiness_of,
+    sensor_result,
+    waiting_line,
+    why_not_ready,
+)
 from airflow_watermark.status.terms import Terms
 from airflow_watermark.triggers._poller import Subscription, subscribe
 
@@ -112,7 +118,7 @@ class WatermarkTrigger(BaseTrigger):
                 if why is None:
                     # The sensor checks an old event again, and one table's read can be a whole interval old.
                     oldest = min(to_millis(status.checked_at) for status in statuses)
-                    return {**release(statuses, goal, several=self._several), "fired_at": iso(oldest)}
+                    return {**sensor_result(statuses, goal, several=self._several), "fired_at": iso(oldest)}
                 if why != logged:
                     self.log.info("%s", waiting_line(statuses, goal, why))
                     logged = why

@@ -22,7 +22,7 @@ from airflow_watermark.runtime import metrics
 from airflow_watermark.runtime.compat import conf
 from airflow_watermark.runtime.shared_homes import Member
 from airflow_watermark.status.goals import for_goal
-from airflow_watermark.status.readiness import reach_of
+from airflow_watermark.status.readiness import latest_released_end
 from airflow_watermark.status.terms import Terms
 from airflow_watermark.triggers._lanes import Lane
 
@@ -52,7 +52,11 @@ _Awaited = float | Literal["clock"] | None
 
 def _reached(status: Status, awaited: _Awaited) -> int:
     try:
-        return to_millis(status.checked_at) if awaited == "clock" else reach_of(for_goal(status, awaited))
+        return (
+            to_millis(status.checked_at)
+            if awaited == "clock"
+            else latest_released_end(for_goal(status, awaited))
+        )
     except ConfigurationError:
         return LATEST  # Its waiters must hear of that.
 

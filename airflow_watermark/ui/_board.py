@@ -13,7 +13,7 @@ from airflow_watermark.model.status import State, Status
 from airflow_watermark.model.tables import IcebergTable, TableRef
 from airflow_watermark.runtime.binding import VARIABLE
 from airflow_watermark.runtime.link import Role
-from airflow_watermark.status.diagnosis import Recorded
+from airflow_watermark.status.diagnosis import PublisherState
 from airflow_watermark.store.records import Record
 from airflow_watermark.ui._access import Sight, Viewer
 from airflow_watermark.ui._detail import Detail, TableReading, detail_of, read_table
@@ -133,12 +133,12 @@ class _View:
         row.counts = self.fleet.counts.get(identity or "", StateCounts())
         return row
 
-    def _recorded(self, row: Row) -> Recorded:
+    def _recorded(self, row: Row) -> PublisherState:
         if (record := row.record) is None:
-            return Recorded()
+            return PublisherState()
         stopped = self.inventory.stopped_dags.get(record.dag_id or "")
         is_seen = record.dag_id in self.viewer.dag_ids
-        return Recorded(record if is_seen else replace(record, dag_id=None, task_id=None), stopped)
+        return PublisherState(record if is_seen else replace(record, dag_id=None, task_id=None), stopped)
 
     def _record_of(self, ref: TableRef, identity: str) -> Record | None:
         """Never that of an earlier table of the same name."""

@@ -11,7 +11,7 @@ from statistics import median_low
 from typing import NamedTuple
 
 from airflow_watermark.model.times import DAY, HOUR, MINUTE, SECOND, offset_at, show_time, to_plain_datetime
-from airflow_watermark.status.history import PastCommit, Step
+from airflow_watermark.status.history import PastCommit, WatermarkStep
 from airflow_watermark.ui._detail import Detail
 
 _TICK_STEPS = (
@@ -69,7 +69,7 @@ class Chart:
     xs: Scale
     ys: Scale
     commits: Sequence[PastCommit]
-    steps: Sequence[Step]
+    steps: Sequence[WatermarkStep]
     target: int | None
     now: int
     #: Whether the last step still stands. After a rollback it does not.
@@ -125,7 +125,7 @@ def draw(detail: Detail) -> Chart | None:
     row, history, zone = detail.row, detail.reading.history, detail.boundaries.zone
     steps, grain = list(history.steps), detail.boundaries.granularity
     if not steps and row.watermark is not None and history.commits:
-        steps = [Step(history.commits[-1].committed_at, row.watermark)]
+        steps = [WatermarkStep(history.commits[-1].committed_at, row.watermark)]
     times = [commit.committed_at for commit in history.commits] or [step.at for step in steps]
     if not times:
         return None

@@ -19,7 +19,7 @@ from airflow_watermark.runtime.session import Session
 from airflow_watermark.status.diagnosis import is_stalled
 from airflow_watermark.status.history import PastCommit, TableHistory, read_history
 from airflow_watermark.status.partitions import boundaries_of, get_partitions
-from airflow_watermark.status.scoring import Score, default_window, score
+from airflow_watermark.status.scoring import TableScore, default_window, score
 from airflow_watermark.store.contract import PartitionRecord
 from airflow_watermark.store.events import Event
 from airflow_watermark.store.ledger.sql import SqlLedger
@@ -27,8 +27,8 @@ from airflow_watermark.ui._inventory import Waiter
 from airflow_watermark.ui._partitions import PartitionLine, Selection, lines_of
 from airflow_watermark.ui._row import FAULTS, LiveStatus, Row, is_out_of_reach, read_live
 from airflow_watermark.ui._runs import (
+    PartitionRuns,
     ReceiptLine,
-    Runs,
     inputs,
     load_history,
     load_runs,
@@ -42,7 +42,7 @@ _MOST_SOURCES = 50
 class Day(NamedTuple):
     #: Midnight in the table's zone.
     start: int
-    score: Score
+    score: TableScore
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Report:
     """What ``report`` says of the table by default."""
 
     window: Range
-    score: Score
+    score: TableScore
     #: Oldest first. Empty if none has a release.
     days: Sequence[Day]
     #: The partitions that have late rows, newest first.
@@ -69,7 +69,7 @@ class TableReading:
     partitions: Sequence[PartitionLine] = ()
     opened: PartitionLine | None = None
     selection_error: str | None = None
-    runs: Runs = Runs()  # noqa: RUF009
+    runs: PartitionRuns = PartitionRuns()  # noqa: RUF009
     report: Report | None = None
     events: Sequence[Event] = ()
     kafka: KafkaLag | None = None
@@ -105,7 +105,7 @@ def read_table(
         if (identity := status.publisher_key or reading.history.identity) and (ledger := session.ledger()):
             _read_partitions(reading, status, ledger, *spans)
             reading.runs = (
-                load_runs(ledger.database, identity, spans[1], now_millis()) if spans[1] else Runs()
+                load_runs(ledger.database, identity, spans[1], now_millis()) if spans[1] else PartitionRuns()
             )
             reading.report = (
                 _report(ledger, identity, boundaries_of(status)) if status.publisher_key else None

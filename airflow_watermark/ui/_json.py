@@ -8,7 +8,7 @@ import msgspec
 from airflow_watermark.model.kafka import lag_json
 from airflow_watermark.model.tables import ref_to_dict
 from airflow_watermark.model.times import iso
-from airflow_watermark.status.scoring import Score
+from airflow_watermark.status.scoring import TableScore
 from airflow_watermark.ui._commands import for_table
 from airflow_watermark.ui._detail import Detail
 from airflow_watermark.ui._partitions import PartitionLine
@@ -133,7 +133,7 @@ def _with_times(values: dict[str, Any], *keys: str) -> dict[str, Any]:
     return values | {key: _time(values[key]) for key in keys}
 
 
-def _day_json(start: int, score: Score) -> dict[str, Any]:
+def _day_json(start: int, score: TableScore) -> dict[str, Any]:
     rows = score.rows + score.changed_rows
     is_counted = rows or not score.gaps
     return {
@@ -145,7 +145,7 @@ def _day_json(start: int, score: Score) -> dict[str, Any]:
     }
 
 
-def _score_json(score: Score | None) -> dict[str, Any]:
+def _score_json(score: TableScore | None) -> dict[str, Any]:
     return {
         key: score and getattr(score, key) for key in ("late_share", "late_share_at_most", "goal", "verdict")
     }

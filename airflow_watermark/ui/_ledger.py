@@ -11,7 +11,7 @@ from airflow_watermark.model.status import Status
 from airflow_watermark.model.times import LATEST
 from airflow_watermark.runtime.session import Session
 from airflow_watermark.status.listed import FACTS, listed_status
-from airflow_watermark.status.scoring import Score, default_window, score
+from airflow_watermark.status.scoring import TableScore, default_window, score
 from airflow_watermark.store.contract import Listing
 from airflow_watermark.store.ledger.database import Database
 from airflow_watermark.store.ledger.fleet import Homes, load_documents, load_folded, load_state_counts
@@ -48,7 +48,7 @@ def load_fleet(session: Session) -> Fleet:
     return Fleet(records, listings, facts, outlooks, counts, _LoadedLedger(database, outlooks))
 
 
-def load_scores(session: Session) -> dict[str, Score]:
+def load_scores(session: Session) -> dict[str, TableScore]:
     ledger = session.ledger()
     folded = load_folded(ledger.database, default_window(now_millis())) if ledger else {}
     return {identity: score(records, LATEST) for identity, records in folded.items()}

@@ -9,7 +9,7 @@ from fastapi import Query
 
 from airflow_watermark.model.status import State
 from airflow_watermark.model.tables import connection_key
-from airflow_watermark.status.scoring import Score, Verdict
+from airflow_watermark.status.scoring import GoalVerdict, TableScore
 from airflow_watermark.ui._row import FAULTS, Flag, Row
 
 _RANK = {state: rank for rank, state in enumerate(State)}
@@ -53,13 +53,13 @@ class TableQuery:
         return known + [row for row in shown if key(row) is None], states
 
 
-def _lateness(score: Score | None) -> tuple[int, float] | None:
+def _lateness(score: TableScore | None) -> tuple[int, float] | None:
     """First those that miss their goal, by how many times over; then those that may; then by late share."""
     if score is None or (share := score.late_share) is None:
         return None
-    if score.verdict is Verdict.MISSED and score.goal is not None:
+    if score.verdict is GoalVerdict.MISSED and score.goal is not None:
         return 2, share / max(1 - score.goal, 1e-12)
-    return int(score.verdict is Verdict.UNKNOWN), share
+    return int(score.verdict is GoalVerdict.UNKNOWN), share
 
 
 def _urgency(row: Row) -> tuple[bool, int, str, str]:

@@ -14,11 +14,11 @@ from airflow_watermark.model.status import State, Status, fault_status, time_of,
 from airflow_watermark.model.tables import TableRef, ref_id
 from airflow_watermark.model.times import to_datetime, to_millis
 from airflow_watermark.runtime.session import Session
-from airflow_watermark.status.diagnosis import Recorded, diagnose
+from airflow_watermark.status.diagnosis import PublisherState, diagnose
 from airflow_watermark.status.partitions import Readiness, forecast_of, why_held
 from airflow_watermark.status.readiness import WaitTarget, has_passed, readiness_of
 from airflow_watermark.status.remedies import NOTHING_TO_DO, SOME_STALE, STILL_WAITING, UNCONFIRMED
-from airflow_watermark.status.scoring import Score, Verdict
+from airflow_watermark.status.scoring import GoalVerdict, TableScore
 from airflow_watermark.store.contract import Ledger
 from airflow_watermark.store.records import Record
 from airflow_watermark.ui._access import Sight
@@ -87,7 +87,7 @@ class Row:
     read_error: str | None = None
     pins: Mapping[tuple[TableRef, int], Status] = field(default_factory=dict)
     #: Both over the last 30 days.
-    score: Score | None = None
+    score: TableScore | None = None
     counts: StateCounts = StateCounts()  # noqa: RUF009
 
     @property
@@ -112,7 +112,7 @@ class Row:
 
     @property
     def flags(self) -> list[Flag]:
-        is_missed = self.score is not None and self.score.verdict is Verdict.MISSED
+        is_missed = self.score is not None and self.score.verdict is GoalVerdict.MISSED
         found = {Flag.STALE: self.counts.stale, Flag.PARTIAL: self.counts.partial, Flag.MISSED: is_missed}
         return [flag for flag in Flag if found[flag]]
 
@@ -153,7 +153,7 @@ class Row:
         text = " ".join([*where, self.state or "", self.reason, *self.flags, *names]).casefold()
         return all(word in text for word in words.casefold().split())
 
-    def judge(self, reading: Status, recorded: Recorded) -> None:
+    def judge(self, reading: Status, recorded: PublisherState) -> None:
         """Takes the state, reason and remedy that ``diagnose`` gives."""
         self.checked_at = to_millis(reading.checked_at)
         self.status, remedy = diagnose(replace(reading, checked_at=to_datetime(self.now)), recorded)
@@ -173,7 +173,7 @@ class Row:
                 remedy = SOME_STALE
         self.reason, self.remedy = self.sight.conceal(self.status.reason), self.sight.conceal(remedy)
 
-    def judge_fault(self, error: WatermarkError, recorded: Recorded, listed: Status | None) -> None:
+    def judge_fault(self, error: WatermarkError, recorded: PublisherState, listed: Status | None) -> None:
         """For a table that could not be read. ``listed`` is what the ledger says of it."""
         status = fault_status(self.ref.table, error)
         if listed and recorded.is_running(self.now) and is_out_of_reach(error):

@@ -21,7 +21,7 @@ from airflow_watermark.ui._access import Sight
 MOST_LINES = 100
 
 
-class Runs(NamedTuple):
+class PartitionRuns(NamedTuple):
     """Of one partition."""
 
     receipts: Sequence[Receipt] = ()
@@ -30,12 +30,12 @@ class Runs(NamedTuple):
     repairs: Sequence[Repair] = ()
 
 
-def load_runs(database: Database, identity: str, span: Range, now: int) -> Runs:
+def load_runs(database: Database, identity: str, span: Range, now: int) -> PartitionRuns:
     receipts = [each for each in load_receipts(database, identity, span) if each.is_current]
     links = load_links(database, identity, span, now)
     shown = [*receipts, *(link.receipt for _, link in islice(_walk(links), MOST_LINES))]
     repairs = load_repairs(database, dag_ids=sorted({each.dag_id for each in shown})) if shown else []
-    return Runs(receipts, links, repairs)
+    return PartitionRuns(receipts, links, repairs)
 
 
 def load_history(database: Database, identity: str) -> list[Event]:
@@ -62,12 +62,12 @@ class ReceiptLine(NamedTuple):
     repairs: Sequence[Repair]
 
 
-def readers(runs: Runs, sight: Sight, now: int) -> list[ReceiptLine]:
+def readers(runs: PartitionRuns, sight: Sight, now: int) -> list[ReceiptLine]:
     seen = (each for each in runs.receipts if sight.sees_runs_of(each.dag_id))
     return [_line(0, each, runs, sight, now) for each in islice(seen, MOST_LINES)]
 
 
-def inputs(runs: Runs, sight: Sight, now: int) -> list[ReceiptLine]:
+def inputs(runs: PartitionRuns, sight: Sight, now: int) -> list[ReceiptLine]:
     """Each is followed by those of its own inputs that make it stale or partial."""
     return [_line(n, link.receipt, runs, sight, now) for n, link in islice(_walk(runs.links), MOST_LINES)]
 
@@ -87,7 +87,7 @@ def _state(receipt: Receipt) -> str:
     return "changed" if receipt.outdated_at else "stale" if receipt.read_stale else "unchanged"
 
 
-def _line(level: int, receipt: Receipt, runs: Runs, sight: Sight, now: int) -> ReceiptLine:
+def _line(level: int, receipt: Receipt, runs: PartitionRuns, sight: Sight, now: int) -> ReceiptLine:
     repairs = [each for each in runs.repairs if (each.dag_id, each.run_id) == receipt.run]
     sees_run, table_id = sight.sees_runs_of(receipt.dag_id), sight.table_ids.get(receipt.identity or "")
     with suppress(ValueError, WatermarkError):

@@ -19,7 +19,7 @@ from airflow_watermark.simulation._releases import Simulation
 from airflow_watermark.status.goals import for_goal
 from airflow_watermark.status.partitions import get_partitions, partition_state
 from airflow_watermark.status.reader import StatusReader
-from airflow_watermark.status.readiness import WaitTarget, release
+from airflow_watermark.status.readiness import WaitTarget, sensor_result
 from airflow_watermark.status.terms import Terms
 from airflow_watermark.store.ledger.memory import MemoryLedger
 from airflow_watermark.store.settings import as_properties, parse_reader_settings, parse_settings
@@ -146,7 +146,7 @@ def test_a_run_that_goes_at_its_deadline_is_told_how_much_it_has(mobile):
         for each, share in zip(status.outlook.partitions, (0.75, 0.25), strict=False)
     ]
     status = replace(status, outlook=structs.replace(status.outlook, partitions=known))
-    result = release(
+    result = sensor_result(
         [status], WaitTarget(known[1].end, known[0].start, terms=Terms(deadline=0)), several=False
     )
     assert (result["partial"], result["completeness"]) == (True, 0.5)

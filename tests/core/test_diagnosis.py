@@ -8,7 +8,7 @@ from airflow_watermark.model.results import CommitRange, SourceFigures
 from airflow_watermark.model.status import State, Status, watermark_at, with_holds
 from airflow_watermark.model.tables import IcebergTable
 from airflow_watermark.model.times import DAY, EARLIEST, HOUR, MINUTE, to_datetime
-from airflow_watermark.status.diagnosis import Recorded, diagnose
+from airflow_watermark.status.diagnosis import PublisherState, diagnose
 from airflow_watermark.status.remedies import ALL_WELL
 from airflow_watermark.store.records import Record
 
@@ -51,19 +51,19 @@ def test_a_remedy_names_only_what_applies_to_the_table(state):
 
 @pytest.mark.parametrize("sources", [True, False])
 def test_an_advance_on_the_last_rows_before_a_silence_is_a_hold(sources):
-    status, remedy = diagnose(READING, Recorded(quiet(NOW - 3 * HOUR, sources)))
+    status, remedy = diagnose(READING, PublisherState(quiet(NOW - 3 * HOUR, sources)))
     assert (status.state, "retired-sources" in remedy) == (State.HELD, sources)
-    assert diagnose(READING, Recorded(quiet(NOW - 5 * MINUTE, sources))).status.state is State.ADVANCING
+    assert diagnose(READING, PublisherState(quiet(NOW - 5 * MINUTE, sources))).status.state is State.ADVANCING
 
 
 def test_a_silence_that_holds_nothing_yet_is_still_not_called_well():
     daily = replace(READING, boundaries=Boundaries(DAY))
-    status, remedy = diagnose(daily, Recorded(quiet(NOW - 3 * HOUR, True)))
+    status, remedy = diagnose(daily, PublisherState(quiet(NOW - 3 * HOUR, True)))
     assert (status.state, remedy.startswith("Check that the silence")) == (State.ADVANCING, True)
 
 
 def test_a_fresh_record_does_not_vouch_for_a_paused_dag():
-    status, _ = diagnose(READING, Recorded(RECORD, "paused"))
+    status, _ = diagnose(READING, PublisherState(RECORD, "paused"))
     assert status.state is State.PUBLISHER_NOT_RUNNING
     assert status.reason.endswith("Dag 'publisher' is paused")
 
@@ -71,11 +71,13 @@ def test_a_fresh_record_does_not_vouch_for_a_paused_dag():
 @pytest.mark.parametrize("state", [State.PAUSED, State.ROLLED_BACK, State.MISSING])
 def test_a_record_that_the_table_contradicts_is_not_believed(state):
     old = replace(READING, published_at=NOW - 3 * HOUR)
-    status, _ = diagnose(old, Recorded(replace(RECORD, state=state)))
+    status, _ = diagnose(old, PublisherState(replace(RECORD, state=state)))
     assert (status.state, status.reason) == (State.HELD, "published, and not since")
 
 
-@pytest.mark.parametrize("recorded", [Recorded(), Recorded(RECORD, "paused"), Recorded(quiet(0, True))])
+@pytest.mark.parametrize(
+    "recorded", [PublisherState(), PublisherState(RECORD, "paused"), PublisherState(quiet(0, True))]
+)
 def test_diagnosing_twice_changes_nothing(recorded):
     first = diagnose(replace(READING, published_at=NOW - 3 * HOUR), recorded)
     assert diagnose(first.status, recorded) == first
@@ -84,7 +86,7 @@ def test_diagnosing_twice_changes_nothing(recorded):
 @pytest.mark.parametrize("state", [State.ADVANCING, State.IDLE])
 def test_a_stall_under_a_goal_is_a_silence_even_without_sources(state):
     record = Record.from_json(replace(RECORD, state=state, advanced=False, stalled=True).to_json())
-    remedy = diagnose(replace(READING, policy="auto"), Recorded(record)).remedy
+    remedy = diagnose(replace(READING, policy="auto"), PublisherState(record)).remedy
     assert remedy.startswith("Check that the silence")
 
 
@@ -112,10 +114,10 @@ def test_a_missing_run_is_named_but_not_the_time_before_the_first(is_declared):
 @pytest.mark.parametrize(
     ("recorded", "state"),
     [
-        (Recorded(), State.ADVANCING),
-        (Recorded(replace(RECORD, state=State.ERROR)), State.ERROR),
-        (Recorded(replace(RECORD, state=State.ERROR, at=NOW - HOUR)), State.ADVANCING),
-        (Recorded(RECORD, "paused"), State.PUBLISHER_NOT_RUNNING),
+        (PublisherState(), State.ADVANCING),
+        (PublisherState(replace(RECORD, state=State.ERROR)), State.ERROR),
+        (PublisherState(replace(RECORD, state=State.ERROR, at=NOW - HOUR)), State.ADVANCING),
+        (PublisherState(RECORD, "paused"), State.PUBLISHER_NOT_RUNNING),
     ],
 )
 def test_a_declared_table_shows_a_newer_failure_and_a_paused_dag(recorded, state):
