@@ -4,14 +4,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 from difflib import get_close_matches
 from typing import Any
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -29,6 +28,7 @@ from airflow_watermark.model.text import describe_error
 _TIME_LIMIT_MS = 15_000
 #: A gap that is no further ahead than this is read on to, which is quicker than a new fetch.
 _READ_ON = 200
+_GROUPS_AT_ONCE = 16
 #: The connection may be one that consumers use too, and nothing of their group may be taken over.
 _NOT_OURS = ("group.", "on_commit", "transactional.id")
 _READER = {
@@ -77,62 +77,63 @@ class Cluster:
             raise BrokerError(f"the extra of Kafka's connection {conn_id!r} is not valid ({why})") from None
 
     def close(self) -> None:
-        if self._reader is not None:
-            self._reader.close()
+        with self._lock:
+            self._read_fault = BrokerError("the publisher's run has ended")
+            if self._reader is not None:
+                self._reader.close()
 
     def sample(self, sources: Collection[KafkaSource]) -> dict[KafkaSource, Sample | BrokerError]:
-        """Each broker is asked twice for the offsets of all the topics, and once for each group's."""
+        """Each broker is asked twice for the offsets of all the topics, and once for each of its groups'."""
         at = now_millis()
         with self._faults("the list of topics"):
             self._admin.poll(0)  # For the callback that fetches a token.
             # Of all topics, as asking for one by name can create it.
             metadata = self._admin.list_topics(timeout=self._limit)
+        found: dict[KafkaSource, Sample | BrokerError] = {}
         partitions: dict[str, list[KafkaPartition]] = {}
-        faults: dict[str, BrokerError] = {}
-        for topic in {topic for source in sources for topic in _topics(source)}:
-            try:
-                partitions[topic] = self._partitions(topic, metadata.topics)
-            except BrokerError as error:
-                faults[topic] = error
-        usable = [source for source in sources if not faults.keys() & _topics(source)]
-        asked = {source: self._ask_groups(source, partitions) for source in usable}
-        found: dict[KafkaSource, Any] = {}
         for source in sources:
             try:
-                if source not in asked:
-                    raise next(faults[topic] for topic in _topics(source) if topic in faults)
-                found[source] = [self._group_offsets(*each) for each in asked[source]]
+                partitions |= {topic: self._partitions(topic, metadata.topics) for topic in _topics(source)}
             except BrokerError as error:
                 found[source] = error
-        # After the groups', so that none of those lies past an end.
-        keys = [key for some in partitions.values() for key in some]
+        if not (usable := [source for source in sources if source not in found]):
+            return found
+
+        def keys(topics: Iterable[str]) -> list[KafkaPartition]:
+            return [key for topic in topics for key in partitions[topic]]
+
+        # Before the ends, so that no group's offset lies past one.
+        with ThreadPoolExecutor(_GROUPS_AT_ONCE, thread_name_prefix="watermark-kafka") as pool:
+            groups = {
+                source: [pool.submit(self._committed, name, keys(topics)) for name, topics in _groups(source)]
+                for source in usable
+            }
         with self._faults("the topics' offsets"):
-            starts, ends = (self._ask_offsets(keys, s) for s in (OffsetSpec.earliest(), OffsetSpec.latest()))
-            # A cluster that shows no controller cannot be asked for its topics' ids.
-            has_ids = partitions and metadata.controller_id in metadata.brokers
-            ids = (
-                self._admin.describe_topics(TopicCollection(list(partitions)), request_timeout=self._limit)
-                if has_ids
-                else {}
-            )
+            starts = self._ask_offsets(keys(partitions), OffsetSpec.earliest())
+            ends = self._ask_offsets(keys(partitions), OffsetSpec.latest())
+            ids: Mapping[str, Future[Any]] = {}
+            if metadata.controller_id in metadata.brokers:  # The client asks no other for the topics' ids.
+                ids = self._admin.describe_topics(
+                    TopicCollection(list(partitions)), request_timeout=self._limit
+                )
+                wait(ids.values(), self._limit + 1)
 
         def extents(topics: Iterable[str]) -> dict[KafkaPartition, Range]:
-            some = (key for topic in topics for key in partitions[topic])
             return {
-                key: Range(self._result(starts[key]).offset, self._result(ends[key]).offset) for key in some
+                key: Range(starts[key].result(0).offset, ends[key].result(0).offset) for key in keys(topics)
             }
 
-        for source in (source for source in usable if not isinstance(found[source], BrokerError)):
-            groups = iter(found[source])
+        for source in usable:
+            offsets = (answer.result() for answer in groups[source])
             try:
                 with self._faults(f"the offsets of {', '.join(map(repr, _topics(source)))}"):
                     found[source] = Sample(
                         at=at,
                         extents=extents(source.topics),
-                        topic_ids={t: str(self._result(ids[t]).topic_id) for t in source.topics if t in ids},
-                        committed=next(groups, {}),
+                        topic_ids={t: str(ids[t].result(0).topic_id) for t in source.topics if t in ids},
+                        committed=next(offsets, {}),
                         control=extents([source.control_topic] if source.control_topic else []),
-                        coordinated=next(groups, {}),
+                        coordinated=next(offsets, {}),
                     )
             except BrokerError as error:
                 found[source] = error
@@ -202,34 +203,30 @@ class Cluster:
                 raise BrokerError(f"{KafkaPartition(topic, number)} has no leader")
         return [KafkaPartition(topic, number) for number in sorted(listed[topic].partitions)]
 
-    def _ask_groups(
-        self, source: KafkaSource, partitions: Mapping[str, list[KafkaPartition]]
-    ) -> list[tuple[str, Future[Any]]]:
-        """The writer's group, and that of Kafka Connect's coordinator."""
-        groups = {source.group: source.topics} if source.group else {}
-        groups |= {f"{source.group}-coord": (source.control_topic,)} if source.control_topic else {}
-        asked: list[tuple[str, Future[Any]]] = []
-        for group, topics in groups.items():
-            request = ConsumerGroupTopicPartitions(
-                group, [TopicPartition(*k) for t in topics for k in partitions[t]]
-            )
-            with self._faults(f"the offsets of group {group!r}"):
-                asked += self._admin.list_consumer_group_offsets(
-                    [request], request_timeout=self._limit
-                ).items()
-        return asked
+    def _committed(self, group: str, keys: Sequence[KafkaPartition]) -> dict[KafkaPartition, int]:
+        """By a consumer that never subscribes, and so never joins.
 
-    def _group_offsets(self, group: str, answer: Future[Any]) -> dict[KafkaPartition, int]:
+        The admin client's call crashes the process when a group's coordinator has moved (librdkafka#5040).
+        """
         with self._faults(f"the offsets of group {group!r}"):
-            found = self._result(answer).topic_partitions
+            # It would otherwise wait for offsets in a transaction that is still open.
+            config = {"group.id": group, "isolation.level": "read_uncommitted"}
+            with closing(Consumer(self._config | _READER | config)) as consumer:
+                wanted = [TopicPartition(*key) for key in keys]
+                consumer.poll(0)
+                try:
+                    found = consumer.committed(wanted, self._limit / 5)
+                except KafkaException:
+                    # A refusal comes as a message, and the call itself only times out.
+                    if (told := consumer.poll(0)) is not None and told.error():
+                        raise KafkaException(told.error()) from None
+                    found = consumer.committed(wanted, self._limit * 4 / 5)
             for error in filter(None, (each.error for each in found)):
                 raise KafkaException(error)
         return {KafkaPartition(each.topic, each.partition): each.offset for each in found if each.offset >= 0}
 
     def _ask_offsets(self, keys: Sequence[KafkaPartition], spec: Any) -> dict[KafkaPartition, Future[Any]]:
         """Records of a transaction that is still open are in Kafka too, and are waited for."""
-        if not keys:
-            return {}
         asked = self._admin.list_offsets(
             {TopicPartition(*key): spec for key in keys},
             isolation_level=IsolationLevel.READ_UNCOMMITTED,
@@ -237,9 +234,6 @@ class Cluster:
         )
         wait(asked.values(), self._limit + 1)
         return {KafkaPartition(each.topic, each.partition): answer for each, answer in asked.items()}
-
-    def _result(self, answer: Future[Any]) -> Any:
-        return answer.result(self._limit + 1)
 
     @contextmanager
     def _faults(self, what: str) -> Iterator[None]:
@@ -250,7 +244,9 @@ class Cluster:
             own = _kafka_error(error)
             is_silent = own is None or own.code() in (KafkaError._TRANSPORT, KafkaError._TIMED_OUT)
             told = [
-                each for each in self._errors if is_silent and each.code() != KafkaError._ALL_BROKERS_DOWN
+                each
+                for each in tuple(self._errors)
+                if is_silent and each.code() != KafkaError._ALL_BROKERS_DOWN
             ]
             cause = next((each for each in told if each.code() in _REFUSALS), told[-1] if told else own)
             verb = "refused us" if cause and cause.code() in _REFUSALS else "did not give"
@@ -270,3 +266,11 @@ def _kafka_error(error: Exception) -> KafkaError | None:
 
 def _topics(source: KafkaSource) -> list[str]:
     return [*source.topics, *([source.control_topic] if source.control_topic else [])]
+
+
+def _groups(source: KafkaSource) -> Iterator[tuple[str, Sequence[str]]]:
+    """The writer's group and that of Kafka Connect's coordinator, each with its topics."""
+    if source.group:
+        yield source.group, source.topics
+    if source.control_topic:
+        yield f"{source.group}-coord", [source.control_topic]
