@@ -18,6 +18,8 @@ from airflow_watermark.store.table_state import TableState
 
 #: A writer that is no further behind than this is only between two commits. A group's takes more of them.
 _USUAL_LAG, _USUAL_GROUP_LAG = 15 * MINUTE, 30 * MINUTE
+#: Gaps that the open holds list. Past that, a hold spans its gaps, and takes a backfill or a person to end.
+_MOST_GAPS = 5000
 #: Lost offsets, by the hash of their topic and their partition's number.
 _Lost = dict[tuple[int, int], list[Range]]
 
@@ -113,7 +115,10 @@ def skipped_holds(state: TableState, kafka: KafkaEvidence | None, now: int) -> l
         new = holds.pop()
         for code, gaps in _lost_of(new).items():
             lost[code] = merged([*lost.get(code, ()), *gaps])
-    return [*holds, replace(new, note=_note(found, lost, held), figures=_figures(lost))]
+    note = _note(found, lost, held)
+    if sum(len(figures) for figures in (_figures(lost), *(hold.figures for hold in holds))) > 4 * _MOST_GAPS:
+        lost = {code: [Range(min(gaps).start, max(gaps).end)] for code, gaps in lost.items()}
+    return [*holds, replace(new, note=note, figures=_figures(lost))]
 
 
 def _note(found: Runs, lost: _Lost, held: Range) -> str:

@@ -1,6 +1,7 @@
 """Replays rows through the real publisher."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import timedelta
 
 import pyarrow as pa
@@ -31,7 +32,9 @@ def simulate(
 
     At each multiple of ``commit_every``, the rows that arrived before it are committed, and a publisher runs.
 
-    :param rows: Has ``event_time`` and ``arrival_time``, and optionally ``source``.
+    :param rows: Has ``event_time`` and ``arrival_time``, and optionally ``source``. With ``kafka_time``,
+        when each row reached Kafka, the table follows a topic that has a partition for each value of
+        ``kafka_partition``, or else of the source.
     :param settings: As for ``publish_watermark``.
     :param source_column: Another column to use in place of ``source``, or None to use none.
     :return: ``start`` and ``released_at`` of every partition, empty ones too. ``released_at`` is null for
@@ -69,6 +72,9 @@ class Simulation:
         self.edges: list[int] = checked.edges.tolist()
         landings = [Landing(time, commits[time]) for time in sorted(commits)]
         self._replay = Replay(MemoryLog(checked.fields, checked.properties), landings, self.edges, every)
+        if checked.topic:
+            checked.topic.clock = self._replay.table.clock
+            self._replay.table = replace(self._replay.table, brokers=checked.topic)
         self._until = last + min(DAY // every, _LAST_PUBLISHES) * every
         #: By each partition's start, when a sensor would have gone. ``publishes`` fills it.
         self.released = self._replay.released

@@ -13,9 +13,11 @@ from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.formats.memory import MemoryLog
 from airflow_watermark.model.log import Bounds, DataFile, Field, FieldType
 from airflow_watermark.model.times import FUTURE_TOLERANCE, PLACEHOLDER_BEFORE
+from airflow_watermark.simulation._kafka import TOPIC, SimulatedTopic
 from airflow_watermark.store.contract import KEEP_PARTITIONS
 from airflow_watermark.store.settings import (
     EVENT_TIME_COLUMN,
+    KAFKA_KEYS,
     PREFIX,
     VALID_FROM,
     as_properties,
@@ -24,7 +26,13 @@ from airflow_watermark.store.settings import (
 
 SOURCE = "source"
 _SOURCE_COLUMN = PREFIX + "source-column"
-_EVENT, _SOURCE = 1, 2
+_EVENT, _SOURCE, _PARTITION, _OFFSET = 1, 2, 3, 4
+_KAFKA_TIME, _KAFKA_PARTITION = "kafka_time", "kafka_partition"
+_KAFKA_SETTINGS = {
+    "kafka-topic": TOPIC,
+    "kafka-partition-column": "partition",
+    "kafka-offset-column": "offset",
+}
 #: These say how to read a real table's columns. Here the times have been read by then.
 _NOT_STORED = ("event-time-unit", "event-time-format", "arrival-column", "store", "tag-retention")
 
@@ -46,6 +54,9 @@ class Rows:
         source = given.get(_SOURCE_COLUMN, "source" if "source" in rows.column_names else "").strip()
         given |= {EVENT_TIME_COLUMN: "event_time", _SOURCE_COLUMN: source and "source"}
         given.setdefault(VALID_FROM, "off")  # These are all the rows, so the first partition is whole.
+        given = {key: value for key, value in given.items() if key not in KAFKA_KEYS}
+        if _KAFKA_TIME in rows.column_names or given.get(PREFIX + "policy", "").strip().lower() == "kafka":
+            given |= as_properties(_KAFKA_SETTINGS)
         self._settings = parse_settings(given)
         self.boundaries = self._settings.boundaries
         self.properties = {key: v for key, v in given.items() if key.removeprefix(PREFIX) not in _NOT_STORED}
@@ -63,6 +74,26 @@ class Rows:
             names = _column(rows, source if source in rows.column_names else "source").filter(timed)
             self._sources = _as_text(names).combine_chunks().dictionary_encode(null_encoding="encode")
         self.edges = self._edges()
+        self.topic = self._topic(rows.filter(timed), arrived, source) if self._settings.kafka_topic else None
+
+    def _topic(self, rows: pa.Table, arrived: NDArray[np.int64], source: str) -> SimulatedTopic:
+        reached = self._times(rows, _KAFKA_TIME)
+        if wrong := reached.null_count or int((reached.to_numpy() > arrived).sum()):
+            raise ConfigurationError(
+                f"kafka_time is null, or after arrival_time, in {wrong:,} rows. Give each row the time at "
+                "which it reached Kafka, on its way to the table."
+            )
+        partitions = np.zeros(len(rows), np.int32)
+        if name := next(
+            (each for each in (_KAFKA_PARTITION, source, SOURCE) if each in rows.column_names), None
+        ):
+            names = _as_text(_column(rows, name)).combine_chunks().dictionary_encode(null_encoding="encode")
+            partitions = names.indices.to_numpy()
+        self.fields += [
+            Field(_PARTITION, ("partition",), FieldType.INTEGER, "int"),
+            Field(_OFFSET, ("offset",), FieldType.INTEGER, "long"),
+        ]
+        return SimulatedTopic(reached.to_numpy(), arrived, partitions)
 
     def _times(self, rows: pa.Table, name: str) -> pa.ChunkedArray:
         values = _column(rows, name)
@@ -77,7 +108,7 @@ class Rows:
             kind = FieldType.TEXT
         log = MemoryLog([Field(0, (name,), kind, str(values.type))], {})
         column = find_columns(
-            log, replace(self._settings, event_time_column=name, source_column=None), {}
+            log, replace(self._settings, event_time_column=name, source_column=None, kafka_topic=()), {}
         ).time
         return pa.chunked_array(column.to_millis(values))
 
@@ -107,6 +138,9 @@ class Rows:
         names: list[str | None] = []
         if self._sources is not None:
             columns["source"], names = self._sources.take(order), self._sources.dictionary.to_pylist()
+        if self.topic:
+            columns["partition"] = pa.array(self.topic.partitions[order])
+            columns["offset"] = pa.array(self.topic.offsets[order])
         figures = (
             starts,
             np.diff(starts, append=len(event)),

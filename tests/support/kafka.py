@@ -37,8 +37,8 @@ class MockCluster:
 
 
 class Topic:
-    def __init__(self, cluster):
-        self.name, self._cluster = f"orders-{uuid.uuid4().hex[:8]}", cluster
+    def __init__(self, cluster, name=None):
+        self.name, self._cluster = name or f"orders-{uuid.uuid4().hex[:8]}", cluster
         cluster.producer.list_topics(self.name, timeout=30)
 
     def send(self, *times, partition=0, in_transaction=False, value=b"row"):
