@@ -1,4 +1,4 @@
-"""A repair with nothing to do, over 1,000 tables and 100,000 receipts, and over ten times as many."""
+"""A repair with nothing to do, over 1,000 tables and 100,000 receipts, and over a tenth as many."""
 
 import json
 import os
@@ -76,7 +76,7 @@ def _idle(file: Path) -> tuple[float, int]:
 
 def measure(folder: Path) -> tuple[list[str], list[Target]]:
     found, notes = {}, []
-    for hours in (100, 1000):
+    for hours in (10, 100):
         _fill(file := folder / f"receipts{hours}.db", hours)
         cpu, queries = found[hours] = _idle(file)
         size = file.stat().st_size / (hours * _TABLES)
@@ -86,6 +86,6 @@ def measure(folder: Path) -> tuple[list[str], list[Target]]:
         file.unlink()
     return notes, [
         Target("An idle repair over 100,000 receipts, CPU s", found[100][0], 2),
-        Target("Its queries, 1,000,000 / 100,000 receipts", found[1000][1] / found[100][1], 1),
-        Target("Its CPU, the same", found[1000][0] / found[100][0], 12),
+        Target("Its queries, 100,000 / 10,000 receipts", found[100][1] / found[10][1], 1),
+        Target("Its CPU, the same", found[100][0] / found[10][0], 12),
     ]

@@ -116,10 +116,14 @@ def test_a_change_settles_and_each_repair_waits_longer_until_the_time_is_up(scen
     scene.late("09:33")
     assert scene.repair() == [] and hourly.partition("10:00").state == "stale"
 
-    assert scene.repair(after=31 * 24 * 60) == []
-    with database(scene).reading() as connection:
-        for table in (schema.receipts, schema.lineage, schema.repairs):
-            assert connection.scalar(select(func.count()).select_from(table)) == 0
+    def kept():
+        with database(scene).reading() as connection:
+            tables = (schema.receipts, schema.lineage, schema.repairs)
+            return [connection.scalar(select(func.count()).select_from(table)) for table in tables]
+
+    assert scene.repair(after=31 * 24 * 60) == [] and kept() == [1, 1, 2]
+    assert hourly.partition("10:00").state == "stale"
+    assert scene.repair(after=370 * 24 * 60) == [] and kept() == [0, 0, 0]
 
 
 def test_rows_that_never_stop_do_not_put_a_repair_off_for_good(scene, hourly):

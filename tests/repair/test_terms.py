@@ -16,6 +16,7 @@ from airflow_watermark.runtime import lineage
 from airflow_watermark.sensors.iceberg import IcebergWatermarkSensor
 from airflow_watermark.status.terms import Terms
 from airflow_watermark.store.ledger.database import Database
+from airflow_watermark.tables import PaimonTable
 from airflow_watermark.triggers import _base
 from airflow_watermark.triggers.delta import DeltaWatermarkTrigger
 from tests.support.lake import at
@@ -253,3 +254,13 @@ def test_an_output_rests_only_on_the_sensors_that_it_follows(scene):
     assert beside.poke(hourly.context("10:00")) and hourly.run("10:00")
     scene.late("10:30")
     assert hourly.partition("10:00").state == "ready" and scene.repair() == []
+
+
+def test_a_writers_own_watermark_has_deadlines_too(scene, paimon):
+    paimon.commit("09:30")
+    scene.raw = PaimonTable("lake.orders")
+    dashboard = scene.job("dashboard", deadline="0", repair="3d")
+    scene.table.wait("10:05")
+    assert dashboard.run("10:00")["partial"] and scene.repair() == []
+    paimon.commit("10:10")
+    assert scene.mend() == [("dashboard", "10:00")] and dashboard.partition("10:00").state == "ready"

@@ -1,12 +1,16 @@
 import asyncio
+import json
 from types import SimpleNamespace
+
+import time_machine
 
 from airflow_watermark.assets import watermark_asset
 from airflow_watermark.exceptions import UnavailableError
 from airflow_watermark.tables import PaimonTable
 from airflow_watermark.triggers import _poller, _watcher
 from tests.support.iceberg import ORDERS, publish
-from tests.support.tasks import logged, until
+from tests.support.lake import at
+from tests.support.tasks import logged, revived, until
 
 
 def test_a_watcher_that_cannot_save_keeps_one_retry_however_often_the_table_changes(
@@ -57,3 +61,22 @@ def test_a_watcher_logs_each_fault_and_a_lasting_one_as_an_error(paimon, supervi
 
     asyncio.run(scenario())
     assert levels == ["info", "error"] * 2
+
+
+def test_a_relay_is_woken_at_a_deadline_although_the_table_stands_still(lake, supervisor):
+    lake.create()
+    table = json.dumps({"format": "iceberg", "table": ORDERS})
+    arguments = {"table": table, "granularity": None, "timezone": None, "poll_interval": 3600}
+    trigger = revived(_watcher.RelayWatcher(deadline="30min", **arguments))
+
+    async def scenario(clock):
+        events = trigger.run()
+        await anext(events)
+        clock.move_to(at("11:30"))
+        async with asyncio.timeout(120):
+            await anext(events)
+        await events.aclose()
+
+    with time_machine.travel(at("11:29:59.9"), tick=False) as clock:
+        publish(lake, "10:20")
+        asyncio.run(scenario(clock))

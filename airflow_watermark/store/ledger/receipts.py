@@ -10,20 +10,24 @@ from dataclasses import asdict, fields, replace
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import and_, bindparam, exists, func, select
+from sqlalchemy import and_, bindparam, exists, func, or_, select
 from sqlalchemy.engine import Connection
 
 from airflow_watermark._decoders import json_decoder
 from airflow_watermark.exceptions import UnavailableError
-from airflow_watermark.model.holds import Range
+from airflow_watermark.model.holds import Range, merged
 from airflow_watermark.model.receipts import Link, Receipt, RepairState, Revision, RunKey
-from airflow_watermark.model.times import DAY
-from airflow_watermark.store.contract import Memory
+from airflow_watermark.model.times import DAY, EARLIEST, LATEST
+from airflow_watermark.store.contract import KEEP_PARTITIONS, Memory
 from airflow_watermark.store.ledger.database import Database
 from airflow_watermark.store.ledger.schema import ledger, lineage, partitions, receipts, repairs, tables
 
-#: For how long a receipt outlives its run's time for repairs, or else its release.
+#: For how long a receipt outlives its run's time for repairs, or else its release, unless it leaves an output
+#: stale. Then it lasts as long as that output's counts.
 KEEP_RECEIPTS = 30 * DAY
+
+#: Ranges in one query. The oldest of any more are asked for as one.
+_MOST_RANGES = 100
 
 _FIELDS = [each.name for each in fields(Receipt)]
 _COLUMNS = [tables.c.identity if name == "identity" else receipts.c[name] for name in _FIELDS]
@@ -95,13 +99,17 @@ def load_links(
     """What this range of the table was built from, through every level: all, the stale or the due links."""
     known: dict[tuple[str, Range], list[Link]] = {}
     wanted: list[Any] = [lineage.c.is_stale] if stale or due else []
-    wanted += [receipts.c.repair_until > now] if due else []
+    wanted += [lineage.c.repair_until > now] if due else []
 
     def links(connection: Connection, identity: str, span: Range) -> list[Link]:
         if (identity, span) in known:
             return known[identity, span]
         known[identity, span], found = [], []  # Tables may be built from each other.
-        query = _LINKS.where(lineage.c.table_id == _id_of(identity), _overlaps(lineage, *span), *wanted)
+        query = _LINKS.where(lineage.c.table_id == _id_of(identity), *wanted)
+        # A poll asks for all of time, which would only steer the database to the wrong index.
+        query = (
+            query if span.start <= EARLIEST and span.end >= LATEST else query.where(_overlaps(lineage, *span))
+        )
         for row in connection.execute(query).all():
             receipt, inputs = receipt_of(row), []
             if receipt.identity and (receipt.read_stale or not wanted):
@@ -193,10 +201,13 @@ def revise(connection: Connection, table_id: int, changes: Sequence[Revision], n
     by_range: dict[Range, list[Revision]] = {}
     for change in changes:
         by_range.setdefault(change.range, []).append(change)
-    hull = min(each.start for each in by_range), max(each.end for each in by_range)
+    spans = merged(by_range)
+    if len(spans) > _MOST_RANGES:
+        spans[:-_MOST_RANGES] = [Range(spans[0].start, spans[-_MOST_RANGES - 1].end)]
+    touched = or_(*(_overlaps(receipts, *span) for span in spans))
     revised = []
     for row in connection.execute(
-        RECEIPTS.where(receipts.c.table_id == table_id, _overlaps(receipts, *hull))
+        RECEIPTS.where(receipts.c.table_id == table_id, receipts.c.end_ms > spans[0].start, touched)
     ):
         before = after = receipt_of(row)
         for change in (c for span, some in by_range.items() if span.overlaps(*before.range) for c in some):
@@ -228,6 +239,14 @@ def _spread(connection: Connection, stale: Sequence[str]) -> None:
                 receipts.update().where(receipts.c.id == bindparam("key")).values(read_stale=True),
                 [{"key": each} for each in found],
             )
+        # Without its receipt, the output would seem to be right again.
+        connection.execute(
+            receipts.update()
+            .where(receipts.c.id.in_(select(lineage.c.receipt_id).where(*fresh)))
+            .values(
+                expires_at=func.coalesce(receipts.c.repair_until, receipts.c.released_at) + KEEP_PARTITIONS
+            )
+        )
         connection.execute(lineage.update().where(*fresh).values(is_stale=True))
         pending += found
 
@@ -246,7 +265,10 @@ def save_links(connection: Connection, table_id: int, span: Range, inputs: Colle
     if len(linked) < len(inputs):
         raise UnavailableError("the run's receipts were replaced while its output was declared.")
     edges = {"table_id": table_id, "start_ms": span.start, "end_ms": span.end}
-    if rows := rows + [{**edges, "receipt_id": each.id, "is_stale": False} for each in linked]:
+    if rows := rows + [
+        {**edges, "receipt_id": each.id, "is_stale": False, "repair_until": each.repair_until}
+        for each in linked
+    ]:
         connection.execute(lineage.insert(), rows)
     if before:
         connection.execute(

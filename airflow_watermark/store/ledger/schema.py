@@ -159,7 +159,10 @@ lineage = Table(
     Column("receipt_id", Text, primary_key=True, index=True),
     Column("start_ms", BigInteger, nullable=False),
     Column("is_stale", Boolean, nullable=False),
+    # Its receipt's, so that a poll need not look at the links that stay stale for good.
+    Column("repair_until", BigInteger),
     Index("ix_watermark_lineage_stale", "is_stale", "table_id", "end_ms"),
+    Index("ix_watermark_lineage_due", "is_stale", "table_id", "repair_until"),
 )
 
 repairs = Table(

@@ -40,7 +40,9 @@ def upgrade() -> None:
         sa.Column("receipt_id", sa.Text(), primary_key=True, index=True),
         sa.Column("start_ms", sa.BigInteger(), nullable=False),
         sa.Column("is_stale", sa.Boolean(), nullable=False),
+        sa.Column("repair_until", sa.BigInteger()),
         sa.Index("ix_watermark_lineage_stale", "is_stale", "table_id", "end_ms"),
+        sa.Index("ix_watermark_lineage_due", "is_stale", "table_id", "repair_until"),
     )
     op.create_table(
         "watermark_repairs",
