@@ -176,6 +176,7 @@ def test_a_deferred_sensor_wakes_at_its_deadline_once_it_has_the_ledger(scene, l
     trigger = revived(deferred.value.trigger)
     task = SimpleNamespace(dag_id="dashboard", run_id="10:00", task_id="ready", map_index=-1)
     monkeypatch.setattr(type(trigger), "task_instance", task, raising=False)
+    vars(trigger).pop("task_instance", None)  # Older releases keep it there.
     monkeypatch.setattr(_base, "_SCHEDULER_LOOP", -_base.conf.getint("workers", "min_heartbeat_interval"))
 
     async def scenario():

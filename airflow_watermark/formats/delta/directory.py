@@ -74,7 +74,7 @@ class LogDirectory:
         """None without a table. ``_last_checkpoint`` only shortens it, and may be wrong."""
         try:
             hint = json_decoder(_LastCheckpoint).decode(self.storage.read(f"{LOG}/_last_checkpoint") or b"")
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, ValueError, RecursionError):
             return self.listing_from(0)
         found = self.listing_from(hint.version)
         return found if found and found.checkpoints else self.listing_from(0)
@@ -209,7 +209,7 @@ class LogDirectory:
             raise self._missing(name) from None
         except WatermarkError:
             raise
-        except ValueError as error:
+        except (msgspec.DecodeError, ValueError) as error:  # Before msgspec 0.21, it is no ValueError.
             raise self.damaged(name, f"is damaged ({' '.join(str(error).split())[:200]})") from None
 
     def _missing(self, name: str) -> WatermarkError:
