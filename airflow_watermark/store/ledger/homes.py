@@ -46,9 +46,6 @@ class SqlHome:
     def check_writable(self) -> None:
         pass
 
-    def last_changed_by(self, token: str) -> bool:
-        return token == self.token
-
     def commit(self, change: Change, token: str) -> bool:
         row = {
             "version": self.version + 1,

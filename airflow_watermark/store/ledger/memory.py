@@ -22,9 +22,6 @@ class _MemoryHome:
     def check_writable(self) -> None:
         pass
 
-    def last_changed_by(self, token: str) -> bool:
-        return token == self.token
-
     def commit(self, change: Change, token: str) -> bool:
         if (stored.token if (stored := self.homes.get(self.identity)) else "") != self.token:
             raise Conflict("another publisher changed it")
@@ -38,7 +35,7 @@ class _MemoryHome:
 
 
 @dataclass
-class _Kept:
+class _TableRecords:
     memory: Memory = field(default_factory=Memory)
     commits: dict[CommitKey, CachedCommit] = field(default_factory=dict)
     keys: list[CommitKey] = field(default_factory=list)
@@ -49,7 +46,7 @@ class _Kept:
 class MemoryLedger:
     def __init__(self) -> None:
         self._homes: dict[str, _MemoryHome] = {}
-        self._tables: dict[str, _Kept] = {}
+        self._tables: dict[str, _TableRecords] = {}
         self.events: list[Event] = []
 
     def id(self) -> str:
@@ -94,7 +91,7 @@ class MemoryLedger:
 
     def save(self, update: Update) -> bool:
         assert update.memory.listing is not None
-        kept = self._tables.setdefault(update.memory.listing.identity, _Kept())
+        kept = self._tables.setdefault(update.memory.listing.identity, _TableRecords())
         if kept.memory.version != update.memory.version:
             return False
         kept.memory = replace(update.memory, version=update.memory.version + 1)
@@ -108,7 +105,7 @@ class MemoryLedger:
 
     def remember(self, identity: str, commit: CachedCommit) -> None:
         """So that no publisher has to read it."""
-        kept = self._tables.setdefault(identity, _Kept())
+        kept = self._tables.setdefault(identity, _TableRecords())
         if commit.key not in kept.commits:
             insort(kept.keys, commit.key)
         kept.commits[commit.key] = commit
@@ -116,5 +113,5 @@ class MemoryLedger:
     def add_events(self, events: Sequence[Event]) -> None:
         self.events += events
 
-    def _kept(self, identity: str) -> _Kept:
-        return self._tables.get(identity) or _Kept()
+    def _kept(self, identity: str) -> _TableRecords:
+        return self._tables.get(identity) or _TableRecords()
