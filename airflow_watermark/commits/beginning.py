@@ -11,7 +11,7 @@ from airflow_watermark.model.times import DAY, PLACEHOLDER_BEFORE
 from airflow_watermark.store.settings import Settings
 
 
-def earliest_row(log: Log, time: TimeColumn, most_files: int = 100_000) -> int | None:
+def earliest_row_by_bounds(log: Log, time: TimeColumn, most_files: int = 100_000) -> int | None:
     """By the bounds of the head's files. None if one of them does not say."""
     lows = [time.bounds_in(file).low for file in islice(log.live_files(time.fields), most_files)]
     known = [low for low in lows if isinstance(low, int) and low >= PLACEHOLDER_BEFORE]

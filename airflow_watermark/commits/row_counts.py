@@ -15,7 +15,7 @@ from airflow_watermark.model.holds import Range
 from airflow_watermark.model.times import FUTURE_TOLERANCE, HOUR, PLACEHOLDER_BEFORE
 
 
-class Landed(NamedTuple):
+class LandedRows(NamedTuple):
     #: The partition has at least this many rows.
     rows: int
     #: Its files have this many, some of which may have been replaced or deleted. None if ``rows`` is all.
@@ -34,14 +34,14 @@ class RowCounts:
         self._within = within
         self._now = now
 
-    def landed(self, partition: Range, needed: int) -> Landed:
+    def landed(self, partition: Range, needed: int) -> LandedRows:
         appended, is_all = self._appended
         rows = appended[partition.start]
         # Summaries leave out rows that were dated ahead of their commit, so a long wait looks at the files.
         if rows >= needed or (is_all and self._now < partition.end + HOUR):
-            return Landed(rows)
+            return LandedRows(rows)
         in_files = self._in_files[partition.start]
-        return Landed(rows, in_files) if self._commits.state.log.may_mask_rows() else Landed(in_files)
+        return LandedRows(rows, in_files) if self._commits.state.log.may_mask_rows() else LandedRows(in_files)
 
     @lazy
     def _appended(self) -> tuple[Counter[int], bool]:

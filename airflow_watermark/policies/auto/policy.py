@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 from msgspec.structs import replace
 
 from airflow_watermark.commits.arrivals import before_retained, find_arrival_column
-from airflow_watermark.commits.beginning import earliest_row, first_whole_partition, start_of_stream
+from airflow_watermark.commits.beginning import earliest_row_by_bounds, first_whole_partition, start_of_stream
 from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.exceptions import ConfigurationError, MalformedStateError
 from airflow_watermark.model.abilities import CompactingLog
@@ -108,7 +108,9 @@ def _valid_from(commits: CommitReader) -> dict[str, str]:
         with suppress(MalformedStateError):
             first = next(filter(None, (_usable(commits.summary(each)) for each in reversed(entries))), None)
     begins = (
-        start_of_stream(first, state.settings) if first else earliest_row(state.log, commits.columns.time)
+        start_of_stream(first, state.settings)
+        if first
+        else earliest_row_by_bounds(state.log, commits.columns.time)
     )
     return {} if begins is None else {VALID_FROM: iso(first_whole_partition(begins, state.settings))}
 

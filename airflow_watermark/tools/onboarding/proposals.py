@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
-from airflow_watermark.commits.beginning import earliest_row
+from airflow_watermark.commits.beginning import earliest_row_by_bounds
 from airflow_watermark.commits.columns import TimeColumn
 from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 from airflow_watermark.model.abilities import own_store
@@ -218,7 +218,7 @@ def _beginning(log: Log, sample: TableSample, event: TimeCandidate, time: TimeCo
     is_first = retention and retention.began_empty and retention.oldest.key == sample.entries[0].key
     if is_first and first and max(first) - median_low(first) < DAY:  # Or it is a load of older rows.
         return median_low(first)
-    return earliest_row(log, time, _MOST_FILES)
+    return earliest_row_by_bounds(log, time, _MOST_FILES)
 
 
 def _home(state: TableState, options: OnboardOptions) -> ProposedSetting:
