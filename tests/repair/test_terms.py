@@ -258,10 +258,10 @@ def test_an_output_rests_only_on_the_sensors_that_it_follows(scene):
 
 
 def test_a_writers_own_watermark_has_deadlines_too(scene, paimon):
+    scene.table.wait("10:05")
     paimon.commit("09:30")
     scene.raw = PaimonTable("lake.orders")
     dashboard = scene.job("dashboard", deadline="0", repair="3d")
-    scene.table.wait("10:05")
     assert dashboard.run("10:00")["partial"] and scene.repair() == []
     paimon.commit("10:10")
     assert scene.mend() == [("dashboard", "10:00")] and dashboard.partition("10:00").state == "ready"
