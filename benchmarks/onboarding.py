@@ -54,9 +54,7 @@ def main() -> int:
         totals[kind in mixed_tables.TUNED][verdict] += count
         if verdict != "right":
             print(f"{kind}: {count} {verdict}")
-    print(
-        f"Shapes that the rules were worked out on: {dict(totals[True])}\nOther shapes: {dict(totals[False])}"
-    )
+    print(f"The first shapes: {dict(totals[True])}\nOther shapes: {dict(totals[False])}")
     print(f"{dict(Counter(entry['outcome'] for entry in entries))}")
     print(f"{took:.0f} s, {used.ru_utime + used.ru_stime:.0f} s of CPU, {used.ru_maxrss >> 10} MB")
     return any(verdict in ("wrong", "failed") for _, verdict in verdicts)

@@ -79,7 +79,7 @@ shape("dates", lambda r: {"d": r.event.date()}, "d", stream={"every": 8 * 3600},
 shape("batch", lambda r: {"ts": r.event}, stream={"overwrite": True})
 shape("no_time", lambda r: {"born": r.created(1).date()})
 shape("float_epoch", lambda r: {"t": r.event.timestamp(), "i": r.ingested}, "t", event_time_unit="s")
-#: The rules were worked out on those. Of the rest, only java_date and session have led to a change.
+#: The rules for event times were worked out on those, and on java_date and session.
 TUNED = tuple(SHAPES)
 
 shape("insert_only", lambda r: {"created_at": r.event, "_etl_ts": r.ingested}, "created_at")
