@@ -25,7 +25,7 @@ def guard(
 ) -> Proposal:
     """Afterwards its bound is None, or a boundary above the watermark. Its holds are never None."""
     state = commits.state
-    proposal = within_drained(proposal, kafka, state) if kafka else proposal
+    proposal = within_drained(proposal, kafka, state, now) if kafka else proposal
     standing = [hold for hold in open_holds(state.stored_holds) if is_policys(hold)]
     holds = list(standing if proposal.holds is None else proposal.holds)
     if state.settings.paused:

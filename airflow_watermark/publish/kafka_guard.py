@@ -3,36 +3,41 @@
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice, pairwise
 
 import msgspec
 
 from airflow_watermark.model.holds import Cause, Hold, Range, merged, open_holds
 from airflow_watermark.model.kafka import KafkaPartition
-from airflow_watermark.model.outlook import OUTLOOK, Outlook
+from airflow_watermark.model.outlook import OUTLOOK, Outlook, PartitionOutlook
 from airflow_watermark.model.status import State
 from airflow_watermark.model.times import EARLIEST, MINUTE, SECOND, show_time
 from airflow_watermark.policies.contract import Proposal
 from airflow_watermark.policies.kafka.by_columns import Runs
 from airflow_watermark.policies.kafka.evidence import KafkaEvidence
+from airflow_watermark.store.settings import Settings
 from airflow_watermark.store.table_state import TableState
 
 #: A writer that is no further behind than this is only between two commits. A group's takes more of them.
 _USUAL_LAG, _USUAL_GROUP_LAG = 15 * MINUTE, 30 * MINUTE
+_MOST_FORECASTS = 100
 #: Gaps that the open holds list. Past that, a hold spans its gaps, and takes a backfill or a person to end.
 _MOST_GAPS = 5000
 #: Lost offsets, by the hash of their topic and their partition's number.
 _Lost = dict[tuple[int, int], list[Range]]
 
 
-def within_drained(proposal: Proposal, kafka: KafkaEvidence, state: TableState) -> Proposal:
+def within_drained(proposal: Proposal, kafka: KafkaEvidence, state: TableState, now: int) -> Proposal:
     settings, lag = state.settings, kafka.lag
     delay, floor = settings.delay if settings.policy == "kafka" else 0, settings.boundaries.floor
     has_proof = kafka.drained > EARLIEST
     limit = floor(kafka.drained - delay) if has_proof else EARLIEST
     wanted = EARLIEST if proposal.bound is None else floor(proposal.bound)
     documents = {**proposal.documents, **kafka.documents}
-    if outlook := proposal.outlook and _with_forecasts(proposal.outlook, kafka, limit):
+    if outlook := proposal.outlook and _with_forecasts(proposal.outlook, kafka):
         documents[OUTLOOK] = outlook.encode()
+    elif settings.policy == "kafka":
+        documents[OUTLOOK] = _outlook_of(kafka, settings, max(limit, state.current or EARLIEST), now).encode()
     proposal = replace(proposal, documents=documents, outlook=outlook, kafka=lag, next_change=None)
 
     is_stalled = _is_stalled(kafka)
@@ -78,15 +83,32 @@ def _reason(kafka: KafkaEvidence, next_needed: int) -> str:
     return reason
 
 
-def _with_forecasts(outlook: Outlook, kafka: KafkaEvidence, limit: int) -> Outlook:
-    """No partition is ready before it is drained."""
+def _with_forecasts(outlook: Outlook, kafka: KafkaEvidence) -> Outlook:
+    """No partition is ready before it is drained, and a backlog that is draining tells when that is."""
     partitions = []
     for each in outlook.partitions:
-        if each.ready_at is not None and each.end > limit:
-            drained = kafka.progress.drained_by(each.end) if kafka.progress else None
-            each = msgspec.structs.replace(each, ready_at=drained and max(drained, each.ready_at))
+        if each.end > kafka.drained:
+            at = kafka.progress.drained_by(each.end) if kafka.progress else None
+            own = each.ready_at
+            if own is None and outlook.usual_wait is not None and _is_stalled(kafka):
+                own = each.end + outlook.usual_wait
+            each = msgspec.structs.replace(each, ready_at=at and own and max(at, own))
         partitions.append(each)
     return msgspec.structs.replace(outlook, partitions=partitions)
+
+
+def _outlook_of(kafka: KafkaEvidence, settings: Settings, reached: int, now: int) -> Outlook:
+    """That of ``policy=kafka``, which forecasts times alone."""
+    if kafka.progress is None or reached == EARLIEST or settings.paused:
+        return Outlook(as_of=now, goal=1)
+    ends = islice(settings.boundaries.between(reached, settings.boundaries.after(now)), _MOST_FORECASTS)
+    partitions = [
+        PartitionOutlook(start, end, 0, None, None, kafka.progress.drained_by(end + settings.delay))
+        for start, end in pairwise([reached, *ends])
+    ]
+    return Outlook(
+        as_of=now, goal=1, stalled=_is_stalled(kafka), usual_wait=settings.delay, partitions=partitions
+    )
 
 
 def skipped_holds(state: TableState, kafka: KafkaEvidence | None, now: int) -> list[Hold]:
@@ -97,7 +119,7 @@ def skipped_holds(state: TableState, kafka: KafkaEvidence | None, now: int) -> l
         loads = [b.range for b in state.backfills if b.ended and b.ended.at > hold.began.at]
         if (left := _without(_lost_of(hold), added)) and not hold.range.is_within(loads):
             holds.append(replace(hold, figures=_figures(left)))
-    if kafka is None or kafka.progress is None:
+    if kafka is None or not kafka.lost:
         return holds
     lost = _by_partition(kafka.lost)
     for hold in stored:  # A publish that failed to save its samples finds them again.
@@ -105,10 +127,7 @@ def skipped_holds(state: TableState, kafka: KafkaEvidence | None, now: int) -> l
     if not (found := [(key, gap) for key, gap in kafka.lost if _code(key) in lost]):
         return holds
     # Their event times are unknown, but no later than their arrival in Kafka.
-    arrived = max(
-        kafka.progress.first_with(key, end) for key, end in {k: gap.end for k, gap in found}.items()
-    )
-    held = Range(kafka.open_from, state.settings.boundaries.after(max(arrived, kafka.open_from)))
+    held = Range(kafka.open_from, state.settings.boundaries.after(max(kafka.lost_by, kafka.open_from)))
     new = Hold(held, Cause.SKIPPED, began=state.mark(now))
     # While retention overtakes a writer that is down, each publish finds more.
     if holds and holds[-1].range == held and all(each.made.at < holds[-1].began.at for each in state.by_hand):

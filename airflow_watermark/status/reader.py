@@ -110,7 +110,7 @@ class StatusReader:
                 return state
             status = status_of(state, to_millis(now))
         self._last = log, stored, status
-        if status.policy == "auto" and status.state is not State.ROLLED_BACK:
+        if status.policy in ("auto", "kafka") and status.state is not State.ROLLED_BACK:
             outlook = decode_outlook(CommitCache(table.ledger, log, home.ledger_fault).document(OUTLOOK))
             has_rows = bool(outlook and outlook.head and self._builds_on(log, outlook.head))
             status = replace(status, outlook=outlook, has_outlooks_rows=has_rows)

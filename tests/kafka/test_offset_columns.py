@@ -4,6 +4,8 @@ import pytest
 
 from airflow_watermark.cli.main import main
 from airflow_watermark.model.status import State
+from airflow_watermark.model.times import to_millis
+from airflow_watermark.status.partitions import forecast_of
 from tests.support.kafka import Topic
 from tests.support.lake import at
 from tests.support.writers import HOMES
@@ -146,6 +148,27 @@ def test_kafka_also_guards_a_hand_tuned_policy(fed, topic):
     assert table.partition("09:00").basis == "estimate"
 
 
+def test_auto_holds_for_a_backlog_and_for_a_broker_that_is_down(fed, topic, monkeypatch):
+    table = fed(policy=None, valid_from="off")
+    for hour in range(6, 10):
+        table.write(topic.send(*(f"0{hour}:{minute}" for minute in range(10, 60, 5))), f"0{hour}:56")
+        table.publish()
+    stuck = topic.send("09:57", partition=3)
+    for hour in (10, 11, 12):
+        table.write(topic.send(*(f"{hour}:{minute}" for minute in range(10, 60, 5))), f"{hour}:56")
+        result = table.publish()
+    assert result.state is State.HELD and f"{topic.name}-3 has a backlog of 1 offset" in result.reason
+    assert not table.goes("09:00") and result.outlook.partitions[-1].ready_at is None
+    assert all(goal.bound is None or goal.bound <= to_millis(at("09:00")) for goal in result.outlook.goals)
+
+    table.write(stuck)
+    with monkeypatch.context() as patch:
+        patch.setenv("AIRFLOW_CONN_KAFKA_DEFAULT", '{"conn_type": "kafka"}')
+        assert "bootstrap.servers" in table.publish().reason and not table.goes("09:00")
+    table.publish()
+    assert table.goes("09:00")
+
+
 def test_explain_shows_each_partition_as_the_last_publish_found_it(fed, topic, monkeypatch, capsys):
     table = started(fed(), topic)
     rows = topic.send(*["09:40"] * 30)
@@ -154,6 +177,8 @@ def test_explain_shows_each_partition_as_the_last_publish_found_it(fed, topic, m
         result = table.publish(now=now)
     assert "backlog of 19 offsets" in result.reason
     assert "next partition is drained at about 2026-03-01 10:44" in result.reason
+    status = table.hook._session.status(table.hook._ref(table.name))
+    assert str(forecast_of(status, to_millis(at("10:00")))) == "ready at about 2026-03-01 10:44 UTC"
 
     monkeypatch.setenv("AIRFLOW_CONN_KAFKA_DEFAULT", '{"conn_type": "kafka"}')
     lag = table.command("explain")[1]["kafka"]

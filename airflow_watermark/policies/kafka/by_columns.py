@@ -99,6 +99,8 @@ class ColumnFollower:
             if is_first and commits.time_of(entry) < self.open_from:
                 is_exact = False
             for key, run in runs:
+                if is_exact and partitions[key].top is None and not (has_more or self.reset_at):
+                    partitions[key].top = self.sample.extents[key].start  # These are its first rows.
                 partitions[key].add(run, is_exact=is_exact)
             self.added += runs if is_exact else ()
             progress.through = entry.key

@@ -83,7 +83,11 @@ def _coordinated(waiting: list[GroupOffsets], source: KafkaSource, sample: Sampl
     done = dict(sample.coordinated)
     for each in waiting:  # They were noted before the sink's first commit showed its control topic.
         each.control = each.control or [(key, extent.end) for key, extent in sample.control.items()]
-    if any(done.get(key, 0) >= end > 0 for key, end in waiting[0].control):
+
+    def has_committed_since(offsets: GroupOffsets) -> bool:
+        return any(sample.coordinated.get(key, 0) > end for key, end in offsets.control)
+
+    if has_committed_since(waiting[0]):
         # In the topic's other partitions, only a transaction's marker may be left.
         starts = {key: max(at, sample.control[key].start) for key, at in done.items()}
         gaps = [(k, Range(starts[k], end)) for k, end in waiting[0].control if starts.get(k, end) < end]
@@ -91,8 +95,10 @@ def _coordinated(waiting: list[GroupOffsets], source: KafkaSource, sample: Sampl
         done |= starts | {key: each.empty_until for (key, _), each in zip(gaps, found, strict=True)}
 
     def is_done(offsets: GroupOffsets) -> bool:
-        # The coordinator has no offset for a partition that has had nothing since it first started.
-        ends = [(key, end) for key, end in offsets.control if key in done]
-        return bool(ends) and all(done[key] >= end for key, end in ends)
+        # A commit leaves no offset for a partition that has had nothing since the coordinator first started.
+        is_later = has_committed_since(offsets)
+        return bool(done) and all(
+            done.get(key, end if is_later else 0) >= end for key, end in offsets.control
+        )
 
     return max((count for count, each in enumerate(waiting, 1) if is_done(each)), default=0)

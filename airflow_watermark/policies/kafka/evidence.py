@@ -8,6 +8,7 @@ import msgspec
 
 from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.exceptions import ConfigurationError
+from airflow_watermark.model.commits import Entry
 from airflow_watermark.model.holds import Range
 from airflow_watermark.model.kafka import (
     LAG,
@@ -41,8 +42,10 @@ class KafkaEvidence:
     progress: Progress | None = None
     #: The first partition that has not been released.
     open_from: int = EARLIEST
-    #: Offsets that were just found to be lost, and those that new commits have.
+    #: Offsets that were just found to be lost, and a time by which they had all reached Kafka.
     lost: Runs = field(default_factory=list)
+    lost_by: int = EARLIEST
+    #: The offsets that new commits have.
     added: Runs = field(default_factory=list)
     documents: Mapping[str, bytes] = field(default_factory=dict)
 
@@ -110,25 +113,32 @@ def _follow(
     else:
         follower = ColumnFollower(commits, progress, sample, open_from, reset.position if reset else None)
         stopped, added = follower.follow(), follower.added
-        # A commit that followed the sample may well have later offsets. The next sample must have them.
-        if stopped and not (progress.ahead and progress.ahead[0] == stopped[0].key):
-            progress.ahead = stopped[0].key, state.table.clock()
-        elif not stopped:
-            progress.ahead = None
-        if stopped and progress.ahead:
-            existed_at = min(progress.ahead[1], commits.time_of(stopped[0]) + FUTURE_TOLERANCE)
-            if existed_at < sample.at:
-                raise _Unfit(f"{stopped[1]}: {_WRONG_TOPIC}")
+        _note_ahead(commits, progress, stopped, sample)
     lost = _settle_gaps(progress, source, sample, brokers, before)
     progress.unfit_since = None
     progress.note_speeds(before)
     lags = sorted(progress.lags(), key=lambda each: (each.drained_through or EARLIEST, -each.backlog))
-    if not lost:  # Their samples say which partitions they belong to.
-        progress.thin()
+    lost_by = progress.first_with({key: gap.end for key, gap in sorted(lost)})
+    progress.thin()
     lag = KafkaLag(
         source=source, sampled_at=sample.at, drained_through=lags[0].drained_through, partitions=lags
     )
-    return KafkaEvidence(lag, progress, open_from, lost, added)
+    return KafkaEvidence(lag, progress, open_from, lost, lost_by, added)
+
+
+def _note_ahead(
+    commits: CommitReader, progress: Progress, stopped: tuple[Entry, str] | None, sample: Sample
+) -> None:
+    """A commit that followed the sample may well have later offsets. The next sample must have them."""
+    head = commits.state.log.head
+    if stopped is None or head is None:
+        progress.ahead = None
+        return
+    entry, why = stopped
+    if not (progress.ahead and entry.position <= progress.ahead[0].position):
+        progress.ahead = head.key, commits.state.table.clock()
+    if min(progress.ahead[1], commits.time_of(entry) + FUTURE_TOLERANCE) < sample.at:
+        raise _Unfit(f"{why}: {_WRONG_TOPIC}")
 
 
 def _check_fit(progress: Progress, source: KafkaSource, sample: Sample) -> None:

@@ -1,7 +1,7 @@
 """The samples of a table's topics, and the offsets that it has. The ledger keeps them between publishes."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -73,7 +73,7 @@ class Progress(msgspec.Struct, kw_only=True):
     topic_ids: dict[str, str] = {}
     #: The last commit that it reflects.
     through: CommitKey | None = None
-    #: The first commit with offsets past the last sample's, and when that was first seen.
+    #: While a commit has offsets past the last sample's: the head, and the time, when that was first seen.
     ahead: tuple[CommitKey, int] | None = None
     #: Since when the topics have not fitted the table. A reset after that starts afresh.
     unfit_since: int | None = None
@@ -146,10 +146,10 @@ class Progress(msgspec.Struct, kw_only=True):
                 latest = max(latest, at)
         return latest
 
-    def first_with(self, key: KafkaPartition, offset: int) -> int:
-        """The time of the first sample that had all below this offset."""
-        ends = self.by_key()[key].ends
-        return next((at for at, end in zip(self.times, ends, strict=True) if end >= offset), self.times[-1])
+    def first_with(self, tops: Mapping[KafkaPartition, int]) -> int:
+        """The time of the first sample that had all below these offsets."""
+        indexes = (bisect_left(each.ends, tops.get(each.key, 0)) for each in self.partitions)
+        return self.times[min(max(indexes), len(self.times) - 1)]
 
     def _after(self, offsets: float, speed: float) -> int | None:
         return self.times[-1] + round(offsets / speed) if offsets < speed * 30 * DAY else None
