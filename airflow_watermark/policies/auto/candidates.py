@@ -34,6 +34,8 @@ _QUICKER = 0.98
 _WORST = 3
 #: What goes wrong in each of this many periods is no incident, but how the stream now is.
 _LASTING = 5
+#: While a delay that used to be enough lastingly spends this many budgets, each period fades the past.
+_CHANGED, _KEPT_IN_CHANGE = 1.3, 0.7
 
 
 def release_by_price(prices: Array, watermarks: Array, ends: Array, worth: Array) -> Array:
@@ -82,12 +84,23 @@ class CandidateRules(msgspec.Struct):
         late: Array = np.concatenate([[0], rows[order].cumsum()])[high[order].searchsorted(self.watermarks)]
         return late
 
-    def end_period(self, elapsed: int, watched: float) -> None:
+    def end_period(self, elapsed: int, watched: float, budget: float) -> float:
+        """Returns how much of what was learned still counts: less, if the stream has changed."""
         # The mistakes of the first days, when little had been learned, are soon forgotten.
         kept = 0.5 ** (min(elapsed, DAY) / min(max(watched / 2, DAY), _HALF_LIFE))
         self.weight[1:] *= kept
         self.waited *= kept
         self.lately = shifted(self.lately, 0)
+        rows = self.rows[:, 1] @ self.weight
+        enough = (self.weight @ self.late[:, BY_DELAY]) <= budget * rows
+        changed = (enough & (self._lasting()[BY_DELAY] > _CHANGED * budget)).any()
+        self.weight[1:] *= (kept := _KEPT_IN_CHANGE if changed else 1)
+        return kept
+
+    def _lasting(self) -> Array:
+        """The share of rows that each rule has left late in every one of the last periods."""
+        shares: Array = (self.lately[1:, :-1] / np.maximum(self.lately[1:, -1:], 1)).min(0)
+        return shares
 
     def end_day(self) -> None:
         self.late, self.rows, self.weight = (
@@ -117,7 +130,7 @@ class CandidateRules(msgspec.Struct):
         next_worst = ((late[1:] + late[:-1]) / np.maximum(rows[1:] + rows[:-1], fewest)).max(0)
         all_late -= np.maximum(worst_late - _WORST * next_worst * worst_rows, 0) * (rows.sum(0) >= fewest)
         shares = all_late / np.maximum(all_rows, 1e-9)
-        lasting = (self.lately[1:, :-1] / np.maximum(self.lately[1:, -1:], 1)).min(0)
+        lasting = self._lasting()
         for kind in BY_PRICE, BY_DELAY:
             shares[kind] = np.maximum.accumulate(np.maximum(shares[kind], lasting[kind]))
         self.shares = shares.astype(np.float32)

@@ -28,7 +28,7 @@ _STEADY, _UNKNOWN, _FIRST_DAY = 0.03, 0.07, 0.3
 #: Its variance grows by as much again in this time, until it strays this many times as far.
 _DRIFTS_IN, _DRIFT = 25 * MINUTE, 4
 #: A tenth, with room for the volume to have drifted.
-TRICKLE = 0.15
+TRICKLE = 0.135
 #: The pace and the level are means over at least these rows and times.
 _WINDOW_ROWS, _WINDOW = np.array([300, 2000]), np.array([30 * MINUTE, 24 * HOUR])
 #: A rise that the profile promises is trusted up to this much an hour, from a rate no older than this.

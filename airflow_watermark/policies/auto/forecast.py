@@ -85,7 +85,8 @@ def _partitions(
     ended = np.flatnonzero((stream.ends >= ends[0]) & (stream.ends <= ends[-1]))
     count, age = len(ended), stream.age[ended]
 
-    due = total(np.diff(learner.sources.due(np.append(starts[0], ends), settings.timezone), axis=0))
+    by_source = np.diff(learner.sources.due(np.append(starts[0], ends), settings.timezone), axis=0)
+    due = total(by_source)
     missing = due + (rows + due) * learner.candidates.missing_at(at - ends)
     if not stalled and not held:
         # Rows are still pouring in, so the usual number says more than the highest event time does.
@@ -93,7 +94,7 @@ def _partitions(
     beyond = learner.candidates.missing_at(age + horizons(age, learner.step)[:, -1])
     missing[:count] = stream.gain[ended].max(1) + rows[:count] * beyond
     if held:
-        missing = _with_holes(learner, starts, ends, rows, missing)
+        missing = _with_holes(learner, starts, ends, rows, missing, by_source[:, 0])
 
     ready = ends + _usual_wait(learner)
     ready[:count] = at + _time_left(learner, age, stream.worth[ended])
@@ -122,14 +123,21 @@ def _partitions(
     return found
 
 
-def _with_holes(learner: Learner, starts: Array, ends: Array, rows: Array, missing: Array) -> Array:
-    """A hole lacks what it is owed, unless that is little enough to be an error in the estimate."""
+def _with_holes(learner: Learner, starts: Array, ends: Array, rows: Array, missing: Array, unreached: Array) -> Array:
+    """A hole lacks what it is owed, unless that is little enough to be an error in the estimate.
+
+    :param unreached: The rows that are due after the table's highest event time.
+    """
     lack = learner.holes.lack(learner.sources.flow.error)
     settled = learner.holes.waited[learner.holes.open] > learner.step
-    for hole, likely in zip(learner.holes.listed(), lack ** np.where(settled, 8, 2), strict=True):
+    by_table = learner.holes.owed[learner.holes.open, 0] > 0
+    likelihood = np.maximum(lack ** np.where(settled, 8, 2), learner.holes.unfilled() ** 2)
+    for hole, likely, is_tables in zip(learner.holes.listed(), likelihood, by_table, strict=True):
         inside = (starts < hole.end) & (ends > hole.start)
         owed = likely * max(hole.usual - hole.rows, 0) * (ends - starts) / (hole.end - hole.start)
-        missing = np.where(inside, np.maximum(missing + owed, np.maximum(1.1 * FAR_SHORT * rows, 1)), missing)
+        # What the table is owed includes the rows of sources that are behind.
+        lacks = np.maximum(missing, unreached + owed) if is_tables else missing + owed
+        missing = np.where(inside, np.maximum(lacks, np.maximum(1.1 * FAR_SHORT * rows, 1)), missing)
     return missing
 
 

@@ -100,9 +100,10 @@ class Growth(msgspec.Struct):
     def drop_examples(self, dropped: Array) -> None:
         keep_rows(self, ("start", "stage", "features", "size", "known_at", "gained"), ~dropped)
 
-    def refit(self, partitions: RecentPartitions, elapsed: int, step: int) -> None:
+    def refit(self, partitions: RecentPartitions, elapsed: int, step: int, kept: float) -> None:
+        """``kept`` is how much of the past still counts, apart from its age."""
         done = np.isinf(self.known_at[:, -1]) | (self.start < partitions.edges[0])
-        features, fade = self.features[done], 0.5 ** (min(elapsed, 6 * HOUR) / _HALF_LIFE)
+        features, fade = self.features[done], kept * 0.5 ** (min(elapsed, 6 * HOUR) / _HALF_LIFE)
         # Where much is moving, chance is larger too, and one stormy day must not decide the fit.
         weighted = features / (1 + features[:, [RECENT, SHORT]].sum(1, keepdims=True))
         self.squares *= fade

@@ -142,11 +142,19 @@ class Holes(msgspec.Struct):
             for kept in (self.missing[self.open], self.owed[self.open], self.due[self.open])
         )
         deviation = np.sqrt((error * due) ** 2 + 2 * due)
-        sure = np.minimum(np.clip(0.8 * owed, _UNFILLED / 2 * deviation, _UNFILLED * deviation), 0.5 * due)
+        # One for which no rows have come gets less benefit of the doubt.
+        least = np.where(missing > 0.85 * owed, 0.3, 0.5) * _UNFILLED * deviation
+        sure = np.minimum(np.clip(0.8 * owed, least, _UNFILLED * deviation), 0.5 * due)
         sure = np.maximum(sure, 4 * np.sqrt(due))
         material = owed > FAR_SHORT / 2 * self.size[self.open, None]
         lack: Array = np.clip(missing * material / np.maximum(sure, 1e-9), 0, 1).max(1)
         return lack
+
+    def unfilled(self) -> Array:
+        """For each hole, the share of what it was owed that has not come."""
+        missing, owed = _in_all(self.missing * (self.owed > 0))[self.open], _in_all(self.owed)[self.open]
+        share: Array = np.clip(missing / owed, 0, 1)
+        return share
 
     def time_left(self, error: float, step: int, patience: int) -> Array:
         """For each hole. The more that it lacks, the longer it must go without filling."""
@@ -172,7 +180,7 @@ class Holes(msgspec.Struct):
 
     def close(self, done: Array) -> bool:
         """Release the holes that are ``done``. Returns whether any did not fill."""
-        unfilled = _in_all(self.missing * (self.owed > 0))[self.open] > _in_all(self.owed)[self.open] / 2
+        unfilled = self.unfilled() > 0.5
         ended = zip(self.listed(), done, unfilled.tolist(), strict=True)
         self.closed = [*self.closed, *((hole, short) for hole, over, short in ended if over)][-_MOST:]
         which = np.flatnonzero(self.open)[done]

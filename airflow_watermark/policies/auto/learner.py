@@ -46,6 +46,8 @@ _REFIT_EVERY = 2 * HOUR
 #: Several writers' commits are judged together, as each alone looks like a dip.
 _JUDGE_EVERY = 4 * MINUTE
 _LONGEST_SUSPICION = 30 * MINUTE
+#: Rows that fill a hole within this time are only late.
+_SOON = 90 * MINUTE
 _SHORTEST_STEP = 10 * SECOND
 _REMEMBERED = 32
 
@@ -259,7 +261,11 @@ class Learner(msgspec.Struct):
         gained = partitions.tally(high, rows)
         partitions.rows += gained
         self.growth.add(partitions, gained)
-        late = self.candidates.late_of(high, rows * ~self.holes.cover(high))
+        holed = self.holes.cover(high)
+        late = self.candidates.late_of(high, rows * ~holed)
+        if holed.any():  # A stream that has become slower looks like a dip at first, and must be learned.
+            soon = self.candidates.late_of(high, rows * (holed & (high > at - _SOON)))
+            late[: BY_GOAL.start] += soon[: BY_GOAL.start]
         late += self.holes.count(high, sources.lane[source], rows)
         self.candidates.count(late, rows.sum())
         self.goals.count(late[BY_GOAL], rows.sum())
@@ -316,8 +322,8 @@ class Learner(msgspec.Struct):
             self.candidates.end_day()
         if at - self.fitted_at >= _REFIT_EVERY:
             self.sources.refit(settings.timezone)
-            self.growth.refit(self.partitions, at - self.fitted_at, self.step)
-            self.candidates.end_period(at - self.fitted_at, self.watched)
+            kept = self.candidates.end_period(at - self.fitted_at, self.watched, self.goals.reachable[-1])
+            self.growth.refit(self.partitions, at - self.fitted_at, self.step, kept)
             self.fitted_at = at
             self.choose_rules(settings)
 

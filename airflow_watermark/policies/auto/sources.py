@@ -210,7 +210,7 @@ class Sources(msgspec.Struct, dict=True):
         self.lagging = silent[unusual].any(0) | (self.lagging & (due > 1))  # Until it has caught up.
 
     def _track_arrivals(self, took: float, due: float) -> None:
-        kept, counted = math.exp(-min(took / _LATELY, due / 100)), _LATELY / max(took, _LATELY)
+        kept, counted = math.exp(-min(took / _LATELY, due / 300)), _LATELY / max(took, _LATELY)
         rows, usual = self.arriving
         self.arriving, self.arrived = (rows * kept + self.arrived * counted, usual * kept + due * counted), 0
 
