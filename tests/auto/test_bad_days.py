@@ -185,3 +185,17 @@ def test_what_the_first_release_learned_carries_over():
 def test_a_table_that_it_left_on_long_waits_recovers():
     table, stream = first_release("stuck", at(10), at(9, 18))
     assert table.run(stream, at(11)).score(stream, at(10, 12), at(10, 23)).wait <= 15
+
+
+def test_a_commit_that_is_missed_leaves_a_hole_only_where_rows_are_missing():
+    stream = calm()[(calm().event < at(8, 11)) | (calm().event >= at(8, 12))]
+    table = learned()
+    table.every = HOUR
+    assert [hole.start for hole in table.run(stream, at(8, 14)).decision.holes] == [at(8, 11)]
+
+
+def test_rows_that_become_lastingly_later_are_learned_within_a_day():
+    slowdown = np.where(calm().event < at(8, 9), 1, 30)
+    stream = replace(calm(), arrival=calm().event + (calm().arrival - calm().event) * slowdown)
+    score = learned(None, completeness=0.99).run(stream, at(10, 20)).score(stream, at(9, 9), at(10, 17))
+    assert score.late <= 0.015 and score.wait <= 100

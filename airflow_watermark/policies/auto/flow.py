@@ -21,6 +21,7 @@ from airflow_watermark.policies.auto.arrays import (
 
 #: A run of steps that are this short becomes suspect, and then a dip, at these numbers of deviations.
 _SHORT, _SUSPECT, _SURE = 0.8, 3, 4.3
+_DEEP, _DEEP_WEIGHT = 0.35, 1.12
 #: What a step must bring is kept between these multiples of the source's lasting level.
 _FLOOR, _CEILING = 0.65, 1.15
 #: How far a pace strays within minutes, as a logarithm: at least, before that is known, and on the first day.
@@ -59,6 +60,8 @@ class FlowStep(NamedTuple):
     repaying: Array
     #: Whether a backlog is coming in; None if none has.
     draining: bool | None
+    #: Whether the profiles have seen every day of the week.
+    knows_week: bool
 
 
 class Run(NamedTuple):
@@ -155,6 +158,8 @@ class Flow(msgspec.Struct):
         both = Run(*tries)
         both.as_of[1] = self.reached - self.took / 2
         both.rate[1] *= took < _STALE
+        # The recent pace has already followed a run that is well under way.
+        np.copyto(tries[1:5, 1], tries[1:5, 0], where=self.run.surprise > _SUSPECT / 2)
         floor, ceiling = _FLOOR * level * step.cautious, _CEILING * level * step.falling
         due = np.maximum(both.pace * step.usual, floor)
         # Rows must have fallen against the last half hour too, as a profile can be wrong about a rise.
@@ -198,6 +203,9 @@ class Flow(msgspec.Struct):
         drift = np.minimum(1 + ((step.high + both.began) / 2 - both.as_of) / _DRIFTS_IN, _DRIFT**2)
         variation = self.variation if fitted else _FIRST_DAY
         both.surprise[:] = depth / np.sqrt(chance + variation**2 * drift)
+        # Chance alone blurs a thin and steady table, and seldom leaves half an hour a third short.
+        deep = (depth[:, 0] > _DEEP) & (both.least[:, 0] > step.hourly[0] / 2)
+        both.surprise[deep & step.knows_week & (self.variation[0] < _UNKNOWN), 0] *= _DEEP_WEIGHT
         sure = np.full(len(judged), np.sqrt(_SURE**2 + 2 * np.log(len(judged))))
         sure[0], (carried, alone) = _SURE, both.surprise
         anew = (self.run.least == 0) | ((self.run.surprise < _SUSPECT) & (alone > np.minimum(carried, sure)))
@@ -206,7 +214,7 @@ class Flow(msgspec.Struct):
         run = Run(*runs)
         dips: Array = judged & (np.maximum(run.surprise, alone) > sure)
         if fitted:
-            excess = (depth[pick] / np.array([sure / 2.2, sure])) ** 2 - chance[pick]
+            excess = (depth[pick] / np.array([sure / 2.2, sure])) ** 2 - chance[pick] * np.array([[1.6], [1]])
             often, rare = np.where(judged, np.sqrt(np.maximum(excess, 0) / drift[pick]), np.nan)
             self.strayed[:, 0] = np.fmax(self.strayed[:, 0], often)
             self.worst[:, 0] = np.fmax(self.worst[:, 0], rare * ~dips)

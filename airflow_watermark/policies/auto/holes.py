@@ -108,7 +108,9 @@ class Holes(msgspec.Struct):
 
     def open_new(self, watermarks: Array) -> Array:
         """Returns the accounts that have just become holes."""
-        new = np.flatnonzero(~self.open & (_in_all(self.owed) > np.maximum(FAR_SHORT * self.size, 3)))
+        # A long step's debt is spread over all of its partitions, also those that have their rows.
+        owed = _in_all(np.clip(2 * self.missing, 0, self.owed))
+        new = np.flatnonzero(~self.open & (owed > np.maximum(FAR_SHORT * self.size, 3)))
         self.open[new], self.gained[new], self.waited[new] = True, 0, 0
         self.passed[new] = watermarks >= self.end[new, None]
         return new

@@ -45,7 +45,8 @@ WARM_UP = 3 * DAY
 _REFIT_EVERY = 2 * HOUR
 #: Several writers' commits are judged together, as each alone looks like a dip.
 _JUDGE_EVERY = 4 * MINUTE
-_LONGEST_SUSPICION = 30 * MINUTE
+#: A suspected dip holds for this long, or for longer if these many rows take that.
+_SUSPICION, _TELLING_ROWS = 30 * MINUTE, 300
 #: Rows that fill a hole within this time are only late.
 _SOON = 90 * MINUTE
 _SHORTEST_STEP = 10 * SECOND
@@ -508,10 +509,11 @@ class Learner(msgspec.Struct):
         """A rewrite's older rows cannot be counted, but show that their partitions are still changing."""
         return self.rewrite[1] if self.rewrite and self.clock - self.rewrite[0] <= 2 * self.step else np.inf
 
-    def suspect_from(self, clock: float) -> float:
+    def suspect_from(self, clock: float, granularity: int) -> float:
         """Partitions wait for a while from where the rows may have dipped."""
         began = self.sources.flow.suspect_from(FAR_SHORT * self.holes.size[-1])
-        return max(began, clock - _LONGEST_SUSPICION)
+        enough = _TELLING_ROWS * min(granularity, HOUR) / self.holes.size[-1]
+        return max(began, clock - min(max(enough, _SUSPICION), 4 * _SUSPICION))
 
     def _release(self, state: StreamState, settings: Settings) -> None:
         """Move the watermark of each rule and each goal."""
@@ -527,7 +529,7 @@ class Learner(msgspec.Struct):
             new[priced] = release_by_price(prices, start, state.ends, state.worth)
         else:
             new[BY_PRICE] = new[-1]
-        limit = min(self.rewritten_from(), self.suspect_from(clock))
+        limit = min(self.rewritten_from(), self.suspect_from(clock, settings.granularity))
         if self.kind is Kind.REWRITE:  # Its late rows cannot be told from copies.
             limit = min(limit, clock - LEAST_BLIND_DELAY)
         new = np.maximum(old, self.partitions.floor(np.minimum(new, limit)))

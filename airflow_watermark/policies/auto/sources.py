@@ -185,6 +185,7 @@ class Sources(msgspec.Struct, dict=True):
             limits,
             repaying,
             holes.draining(at),
+            self.volume.knows_week,
         )
         self._track_arrivals(high[0] - flow.reached[0], step.usual[0] * flow.paces[0, 1])
         low = flow.reached

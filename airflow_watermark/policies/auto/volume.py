@@ -44,8 +44,9 @@ class WeeklyVolume(msgspec.Struct, dict=True):
     usual_last: Array
     #: The table's mean day, scaled to each day of the week. It is less noisy than ``usual``.
     smooth: Array
-    #: Whether a whole day is known.
+    #: Whether a whole day is known, and a whole week.
     fitted: bool = False
+    knows_week: bool = False
 
     @classmethod
     def empty(cls) -> "WeeklyVolume":
@@ -149,7 +150,7 @@ class WeeklyVolume(msgspec.Struct, dict=True):
         self.smooth = np.outer(self.usual[0].reshape(7, 24).sum(1), day).ravel()
         self.__dict__.pop("_curve", None)
         known: Array = np.isfinite(rows).sum(1)
-        self.fitted = bool(known[0] >= 24)
+        self.fitted, self.knows_week = bool(known[0] >= 24), bool(known[0] >= _HOURS)
         return known
 
     @cached_property
