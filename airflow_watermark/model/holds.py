@@ -8,6 +8,8 @@ from typing import NamedTuple
 from airflow_watermark.model.commits import Position
 from airflow_watermark.model.times import EARLIEST, show_time
 
+IS_A_HOLE = "is a hole"
+
 
 class Range(NamedTuple):
     """``[start, end)``, in epoch ms."""

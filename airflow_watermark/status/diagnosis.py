@@ -6,6 +6,7 @@ Sensors, the commands and the page all call ``diagnose``, so they cannot disagre
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from airflow_watermark.model.holds import IS_A_HOLE, Cause
 from airflow_watermark.model.results import PublishResult, SourceFigures
 from airflow_watermark.model.status import State, Status, time_of, with_holds
 from airflow_watermark.model.times import MINUTE, show_time, to_millis
@@ -68,7 +69,10 @@ def diagnose(
         status = _with_preview(status, preview, is_recorded=publisher is not None)
     run, at = (preview, to_millis(status.checked_at)) if preview else (record, record.at if record else 0)
     silent = run is not None and _is_silent(run, at)
-    status = with_holds(status, reading.holds)
+    # A publisher that holds for holes has already said so, with newer figures.
+    is_told = status.state is State.HELD and IS_A_HOLE in status.reason
+    named = [hold for hold in reading.holds if not (is_told and hold.cause == Cause.HOLE)]
+    status = replace(with_holds(status, named), holds=reading.holds)
     return Diagnosis(status, remedy_for(status, has_sources=bool(run and run.sources), is_silent=silent))
 
 

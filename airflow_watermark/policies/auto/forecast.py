@@ -123,7 +123,9 @@ def _partitions(
     return found
 
 
-def _with_holes(learner: Learner, starts: Array, ends: Array, rows: Array, missing: Array, unreached: Array) -> Array:
+def _with_holes(
+    learner: Learner, starts: Array, ends: Array, rows: Array, missing: Array, unreached: Array
+) -> Array:
     """A hole lacks what it is owed, unless that is little enough to be an error in the estimate.
 
     :param unreached: The rows that are due after the table's highest event time.

@@ -109,7 +109,8 @@ class Holes(msgspec.Struct):
     def open_new(self, watermarks: Array) -> Array:
         """Returns the accounts that have just become holes."""
         # A long step's debt is spread over all of its partitions, also those that have their rows.
-        owed = _in_all(np.clip(2 * self.missing, 0, self.owed))
+        owed, missing = _in_all(self.owed), _in_all(self.missing * (self.owed > 0))
+        owed *= missing > np.minimum(0.3 * owed, 0.1 * _in_all(self.due))
         new = np.flatnonzero(~self.open & (owed > np.maximum(FAR_SHORT * self.size, 3)))
         self.open[new], self.gained[new], self.waited[new] = True, 0, 0
         self.passed[new] = watermarks >= self.end[new, None]

@@ -2,7 +2,7 @@
 
 import math
 
-from airflow_watermark.model.holds import Range
+from airflow_watermark.model.holds import IS_A_HOLE, Range
 from airflow_watermark.model.outlook import Hole, Outlook, PartitionOutlook, show_goal, show_share
 from airflow_watermark.model.times import (
     DAY,
@@ -75,7 +75,7 @@ def note(hole: Hole, now: int, *, given_up: bool) -> str:
     span, counts = Range(hole.start, hole.end), f"{_rows(hole.rows)} where {hole.usual:,} are usual"
     if given_up:
         return f"{span} had only {counts}, and no more came"
-    return f"{span} is a hole: at {show_time(now - now % MINUTE)} it had {counts}"
+    return f"{span} {IS_A_HOLE}: at {show_time(now - now % MINUTE)} it had {counts}"
 
 
 def _short(holes: list[Hole], now: int, settings: Settings) -> str:
@@ -85,7 +85,7 @@ def _short(holes: list[Hole], now: int, settings: Settings) -> str:
     )
     so_far = " by now" * (hole.end > now)
     name = _name(hole.start, hole.end, now, settings)
-    return f"{name} is a hole{others}: it has {_rows(hole.rows)} where {hole.usual:,} are usual{so_far}"
+    return f"{name} {IS_A_HOLE}{others}: it has {_rows(hole.rows)} where {hole.usual:,} are usual{so_far}"
 
 
 def _held_until(hole: Hole, now: int, settings: Settings) -> str:
