@@ -14,11 +14,13 @@ import pyarrow as pa
 import pytest
 from airflow.sdk import DAG, task
 from airflow.sdk.exceptions import TaskDeferred
+from pyiceberg.types import LongType
 
 from airflow_watermark import operators
 from airflow_watermark.cli.main import COMMANDS, main
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.store.settings import SETTING_KEYS
+from tests.support.kafka import MockCluster, Topic, connection
 from tests.support.lake import SCHEMA, at, clock, rows
 from tests.support.paimon_data import PaimonRows
 from tests.support.tasks import context
@@ -27,7 +29,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOW = "11:20"
 #: The commands whose answer, for tables as small as these, is no.
-EXIT_CODES = {"backtest": 1}
+ANSWERS_NO = ("backtest ", "--check")
 
 
 def anchors(page):
@@ -36,12 +38,13 @@ def anchors(page):
 
 
 def examples(page):
-    """Python blocks, and each line of a shell block that runs our command."""
+    """Python and YAML blocks, and each line of a shell block that runs our command."""
     for language, source in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M):
-        if language == "python":
+        if language in ("python", "yaml"):
             yield language, source
         elif language == "sh":
-            yield from ((language, line) for line in re.findall(r"^airflow-watermark (.*)", source, re.M))
+            lines = re.findall(r"^airflow-watermark (.*)", source.replace("\\\n", ""), re.M)
+            yield from ((language, line) for line in lines)
 
 
 def test_every_link_leads_somewhere():
@@ -110,7 +113,17 @@ def tables(page, lake, paimon, delta, ledger_file, supervisor, tmp_path, monkeyp
     with clock("11:15"):
         IcebergWatermarkHook().reset_watermark("lake.orders", at("11:00"))
         IcebergWatermarkHook().publish_watermark("lake.orders")
-    return {"s3://bucket/lake": str(delta.directory.parent)}
+    monkeypatch.chdir(tmp_path)
+    cluster = MockCluster(brokers=1) if "kafka" in text else None
+    if cluster:
+        Topic(cluster, "orders")
+        monkeypatch.setenv("AIRFLOW_CONN_KAFKA_DEFAULT", connection(cluster.servers))
+        with lake.load().update_schema() as update:
+            update.add_column("kafka_partition", LongType()).add_column("kafka_offset", LongType())
+    yield {
+        "s3://bucket/lake": str(delta.directory.parent),
+        "postgresql://watermark_publisher@db.example.com/watermarks": f"sqlite:///{tmp_path}/copy.db",
+    }
 
 
 def readers_own():
@@ -146,12 +159,15 @@ def run_python(source, names, monkeypatch):
 def test_the_examples_run(page, tables, monkeypatch, capsys):
     names = readers_own()
     for language, source in examples(page):
+        assert "://" not in re.sub("|".join(tables), "", source), "It would reach another machine."
         for shown, real in tables.items():
             source = source.replace(shown, real)
         with clock(NOW):
             if language == "python":
                 run_python(source, names, monkeypatch)
-                continue
-            words = shlex.split(source, comments=True)
-            monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
-            assert main(words) == EXIT_CODES.get(words[0], 0), (source, *capsys.readouterr())
+            elif language == "yaml":
+                Path("watermarks.yaml").write_text(source)
+            else:
+                monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
+                code = main(shlex.split(source, comments=True))
+                assert code == any(each in source for each in ANSWERS_NO), (source, *capsys.readouterr())
