@@ -188,7 +188,7 @@ class WatermarkSensor(BaseSensorOperator):
             if task_instance := context.get("ti"):
                 tables = [ref_to_dict(ref) for ref in self._refs()]
                 start = {} if goal.start is None else {"partition_start": iso(goal.start)}
-                said = {"tables": tables, "target_time": iso(goal.target), **start}
+                said = {"tables": tables, "target_time": iso(goal.target), **start, **goal.terms.arguments()}
                 task_instance.xcom_push(WAITING_KEY, said)
                 if not self.deferrable:
                     # Airflow stores a link only when the task leaves its worker.

@@ -58,6 +58,7 @@ def listed_status(key: str, record: Record, listing: Listing | None, document: b
     status = replace(
         status,
         watermark=None if time is None else watermark_at(time, snapshot_id or 0),
+        latest_snapshot_id=snapshot_id,
         publisher_key=key,
         published_at=at,
         policy=facts.policy,

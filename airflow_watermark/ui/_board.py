@@ -117,7 +117,9 @@ class _View:
         status = self.listed(row)
         assert status is not None
         outlook = decode_outlook(self.fleet.outlooks.get(row.identity or "")) if row.waiters else None
-        row.judge(replace(status, outlook=outlook), self._recorded(row))
+        if outlook and status.policy == "auto":
+            status = replace(status, outlook=outlook, goal=outlook.goal, has_outlooks_rows=True)
+        row.judge(status, self._recorded(row))
 
     def judge(self, row: Row, reading: LiveStatus | WatermarkError | None) -> None:
         if isinstance(reading, WatermarkError):

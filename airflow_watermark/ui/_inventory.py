@@ -27,6 +27,7 @@ from airflow_watermark.runtime.compat.api_server import (
 from airflow_watermark.runtime.link import Role
 from airflow_watermark.runtime.records import why_stopped
 from airflow_watermark.sensors._base import WAITING_KEY
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.ui._declared import DeclaredTask, declared_tasks, stored_refs, trigger_refs
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class Waiter:
     pin: TableRef | None = None
     #: Where its partition begins, if it has said.
     start: int | None = None
+    terms: Terms = Terms()  # noqa: RUF009
 
 
 @dataclass
@@ -116,7 +118,7 @@ class InventoryCache:
             since = to_millis(row.start_date) if row.start_date else None
             target, start = _time(said, "target_time"), _time(said, "partition_start")
             task_instance = (row.dag_id, row.task_id, row.run_id, row.map_index, row.state)
-            waiter = Waiter(*task_instance, since, target, start=start)
+            waiter = Waiter(*task_instance, since, target, start=start, terms=_terms(said))
             for ref, named in {named.polled: named for named in refs}.items():
                 inventory.waiters[ref].append(replace(waiter, pin=named) if named.needs_pin else waiter)
                 inventory.uses[ref].add(Use(Role.WAITS, row.dag_id, row.task_id))
@@ -239,3 +241,10 @@ def _time(arguments: Mapping[str, Any], key: str) -> int | None:
         return parse_instant(arguments.get(key))
     except ValueError:
         return None
+
+
+def _terms(arguments: Mapping[str, Any]) -> Terms:
+    try:
+        return Terms.parse(deadline=arguments.get("deadline"), completeness=arguments.get("completeness"))
+    except ValueError:
+        return Terms()

@@ -50,7 +50,7 @@ def row_json(row: Row) -> dict[str, Any]:
                 "since": _time(waiter.since),
                 "target_time": _time(waiter.target),
                 "held": row.is_holding(waiter),
-                "ready_at": _time(row.ready_at(waiter.target, waiter.start)),
+                "ready_at": _time(row.forecast(waiter)),
             }
             for waiter in row.waiters
         ],

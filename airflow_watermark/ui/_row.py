@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.exceptions import ConfigurationError, UnavailableError, WatermarkError
 from airflow_watermark.model.receipts import StateCounts
 from airflow_watermark.model.results import PartitionState
 from airflow_watermark.model.status import State, Status, fault_status, time_of, without_table
@@ -15,6 +15,7 @@ from airflow_watermark.model.tables import TableRef, ref_id
 from airflow_watermark.model.times import to_datetime, to_millis
 from airflow_watermark.runtime.session import Session
 from airflow_watermark.status.diagnosis import PublisherState, diagnose
+from airflow_watermark.status.goals import for_goal
 from airflow_watermark.status.partitions import Readiness, forecast_of, why_held
 from airflow_watermark.status.readiness import WaitTarget, has_passed, readiness_of
 from airflow_watermark.status.remedies import NOTHING_TO_DO, SOME_STALE, STILL_WAITING, UNCONFIRMED
@@ -119,7 +120,11 @@ class Row:
     def readiness(self, waiter: Waiter) -> Readiness:
         if self.status is None or waiter.target is None:
             return Readiness(PartitionState.OPEN)
-        return readiness_of(self.status, WaitTarget(waiter.target, waiter.start, dag_id=waiter.dag_id))
+        try:
+            status = for_goal(self.status, waiter.terms.completeness)
+        except ConfigurationError:  # The task fails at its next poll.
+            return Readiness(PartitionState.OPEN)
+        return readiness_of(status, WaitTarget(waiter.target, waiter.start, dag_id=waiter.dag_id))
 
     def is_holding(self, waiter: Waiter) -> bool:
         # A table that cannot be read releases nothing, whatever it was at its last publish.
@@ -144,6 +149,10 @@ class Row:
             return None
         time = forecast_of(self.status, target, start).ready_at
         return None if time is None else to_millis(time)
+
+    def forecast(self, waiter: Waiter) -> int | None:
+        """Only the table's own goal has one."""
+        return None if waiter.terms.completeness else self.ready_at(waiter.target, waiter.start)
 
     def matches(self, words: str, dag_id: str, task_id: str) -> bool:
         if dag_id and not any(use.dag_id == dag_id and task_id in ("", use.task_id) for use in self.uses):

@@ -11,6 +11,7 @@ from airflow_watermark.publish.pipeline import publish
 from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.link import Role
 from airflow_watermark.runtime.publishing import Publisher, publish_one
+from airflow_watermark.status.terms import Terms
 from airflow_watermark.store.ledger.location import default_file, open_ledger
 from airflow_watermark.store.ledger.records import save_records
 from airflow_watermark.store.records import Record
@@ -44,11 +45,21 @@ class BusySite(Site):
             action = partial(publish, settings=settings)
             publish_one(open_session(ref), ref, action, Publisher(dag_id, "publish"))
 
-    def wait(self, ref, target="12:00", dag_id="consumer", run_id="run"):
+    def wait(self, ref, target="12:00", dag_id="consumer", run_id="run", **terms):
         self.inventory.uses[ref.polled].add(Use(Role.WAITS, dag_id, "ready"))
         self.inventory.dag_ids.add(dag_id)
         pin = ref if ref.needs_pin else None
-        waiter = Waiter(dag_id, "ready", run_id, -1, "deferred", None, to_millis(at(target)), pin)
+        waiter = Waiter(
+            dag_id,
+            "ready",
+            run_id,
+            -1,
+            "deferred",
+            None,
+            to_millis(at(target)),
+            pin,
+            terms=Terms.parse(**terms),
+        )
         self.inventory.waiters[ref.polled].append(waiter)
 
 

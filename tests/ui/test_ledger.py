@@ -3,12 +3,21 @@
 import re
 import threading
 
+import msgspec
 import pytest
 from sqlalchemy import event
 from sqlalchemy.engine import Engine
 
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
-from airflow_watermark.model.outlook import OUTLOOK, Hole, Outlook, PartitionOutlook, SourceOutlook
+from airflow_watermark.model.outlook import (
+    OUTLOOK,
+    GoalOutlook,
+    Hole,
+    Outlook,
+    PartitionOutlook,
+    SourceOutlook,
+    decode_outlook,
+)
 from airflow_watermark.model.status import State
 from airflow_watermark.model.tables import IcebergTable
 from airflow_watermark.model.times import DAY, HOUR, MINUTE, to_millis
@@ -161,6 +170,23 @@ def test_the_forecast_is_shown_for_partitions_sources_and_tasks_until_it_no_long
     assert "Ready about" not in site.html() + site.html(ORDERS)
 
 
+def test_a_task_with_a_stricter_goal_than_its_tables_is_still_held(site, lake):
+    lake.create(completeness="99%", window_commits=None, valid_from="off")
+    for time in ("09:00", "09:30", "10:00", "10:30"):
+        lake.append(time, committed=time)
+    site.publish(lake, "10:31")
+    goals = [GoalOutlook(0.9999, NOON - 3 * HOUR, 0, 0, None)]
+    ledger, key = open_ledger(default_file()), str(lake.load().metadata.table_uuid)
+    outlook = decode_outlook(ledger.documents(OUTLOOK, [key])[key])
+    remember(lake, documents={OUTLOOK: msgspec.structs.replace(outlook, goals=goals).encode()})
+    site.wait(ORDERS, "10:00", run_id="plain")
+    site.wait(ORDERS, "10:00", run_id="strict", completeness="99.99%", deadline="3h")
+
+    for table in (site.detail(ORDERS), site.tables()["lake.orders"]):
+        assert [task["held"] for task in table["waiting_tasks"]] == [False, True]
+    assert "Deadline: 13:00" in site.html(ORDERS)
+
+
 def test_a_hole_shows_its_rows_against_the_usual_and_when_patience_ends(site, lake):
     published(site, lake, completeness="99%", window_commits=None, valid_from="off")
     holes = [
@@ -241,7 +267,8 @@ def test_more_tables_take_no_more_queries(site, lake):
         if "watermark_" in statement:
             queries.append(statement)
 
-    for names in (["lake.a"], ["lake.b", "lake.c", "lake.d"]):
+    for names, recorded in ((["lake.a"], 8), (["lake.b", "lake.c", "lake.d"], 992)):
+        site.record(*(IcebergTable(f"many.t{n}") for n in range(recorded)))
         for name in names:
             published(site, lake, name, store="ledger")
             # No publisher records this one, so it is read live.
@@ -251,12 +278,15 @@ def test_more_tables_take_no_more_queries(site, lake):
             site.reads(IcebergTable(f"{name}_foreign"))
         event.listen(Engine, "before_cursor_execute", note)
         try:
-            assert {table["state"] for table in site.tables().values()} == {"advancing", "warming up"}
+            assert {table["state"] for table in site.tables(limit=1000).values()} == {
+                "advancing",
+                "warming up",
+            }
         finally:
             event.remove(Engine, "before_cursor_execute", note)
         counts.append(len(queries))
         queries.clear()
-    assert counts[0] == counts[1] > 0
+    assert counts[0] == counts[1] > 0 and site.list()["total_entries"] == 1000
 
 
 def test_a_lost_ledger_has_its_own_remedy(site, lake, hook, supervisor, tmp_path):
