@@ -127,7 +127,12 @@ def get(airflow, runs):
         return sum(table["late_share"] is not None for table in tables) == 2
 
     def ask(user, path):
-        return sessions[user].get(f"{url}/watermarks/{path}", timeout=120)
+        def answered():
+            answer = sessions[user].get(f"{url}/watermarks/{path}", timeout=120)
+            is_pending = answer.status_code == 503 or re.search('data-pending|_pending":true', answer.text)
+            return not is_pending and [answer]
+
+        return airflow.wait(answered, path)[0]
 
     try:
         sessions = airflow.wait(open_sessions, "the API server with FAB")
@@ -228,7 +233,7 @@ def test_from_a_stale_report_to_its_late_row_and_through_its_repair(airflow, run
         expect(page).to_have_url(f"{airflow.url}/dags/secret_rollup/runs/{runs['secret_rollup']}/tasks/ready")
 
     path = f"api/tables/{ref_id(HOURLY)}?{PARTITION}"
-    assert "secret_repair" in get("everything", path).text
+    airflow.wait(lambda: "secret_repair" in get("everything", path).text, "the repair in the history")
     answer = get("report", path)
     assert [event["dag_id"] for event in answer.json()["events"] if event["run_id"]] == ["open_report"]
     assert answer.json()["partition"]["state"] == "ready" and "secret" not in answer.text
