@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from airflow_watermark.cli.dialog import agreed
 from airflow_watermark.cli.main import Exit, exit_code
 from airflow_watermark.exceptions import ConfigurationError, WatermarkError, prefixed
 from airflow_watermark.publish.configure import READING_KEYS, Configured, configure, left_out
+from airflow_watermark.runtime.kafka import KafkaBrokers
 from airflow_watermark.store.homes import LEDGER
 from airflow_watermark.store.settings import PREFIX
 from airflow_watermark.store.table import Table
@@ -50,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
 
     def check(table: Table) -> Configured:
         settings = entries[table.name].settings
-        return configure(table, settings, left_out(settings), dry_run=True, reason=args.reason)
+        with KafkaBrokers() as brokers:  # For a topic that is new to the table.
+            table = replace(table, brokers=brokers)
+            return configure(table, settings, left_out(settings), dry_run=True, reason=args.reason)
 
     def write(table: Table) -> Configured:
         # Only what was shown is unset, whatever has been set since.

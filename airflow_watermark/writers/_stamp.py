@@ -38,7 +38,8 @@ def stamp_rows(
         )
     state.check_version(properties)
     settings = parse_settings(properties)
-    columns = find_columns(log, settings, state.read_columns(properties))
+    # A stamp has no offsets, so no Kafka setting may fail a write.
+    columns = find_columns(log, replace(settings, kafka_topic=()), state.read_columns(properties))
     millis = _millis(rows, columns.time)
     whole = _tally(settings, millis, None, digests=given is None).evidence
     digest = whole and (whole.digest if given is None else _adopt(given, whole))

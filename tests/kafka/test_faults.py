@@ -1,11 +1,13 @@
 """Wrong settings are caught by `init`, and whatever goes wrong later holds with its cause."""
 
+import json
 import logging
 import re
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
+from airflow_watermark.cli.main import main
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.status import State
 from airflow_watermark.publish.configure import configure
@@ -61,6 +63,14 @@ def test_init_refuses_a_topic_or_column_that_does_not_fit(fed, topic, cluster):
         with pytest.raises(ConfigurationError, match=message):
             init(table, **settings)
     assert topic.name[:-1] not in cluster.producer.list_topics(timeout=30).topics
+
+
+def test_apply_refuses_a_topic_that_does_not_exist(fed, tmp_path, capsys):
+    table, file = fed(policy=None, kafka_topic=None), tmp_path / "tables.yaml"
+    settings = {"event-time-column": "ts", "kafka-topic": "nowhere", "kafka-group": "sink"}
+    file.write_text(json.dumps({"tables": {table.name: settings}}))
+    assert main(["apply", str(file), "--yes"]) != 0
+    assert "has no topic 'nowhere'" in " ".join("".join(capsys.readouterr()).split())
 
 
 def test_a_wrong_topic_that_a_dag_supplies_never_releases(fed, topic, cluster):
