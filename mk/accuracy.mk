@@ -1,5 +1,5 @@
 # Accuracy and cost; see docs/benchmarks.md.
-.PHONY: benchmark-accuracy benchmark-costs
+.PHONY: benchmark-accuracy benchmark-costs benchmark-repeats
 
 benchmark-accuracy: .venv/dev
 	nice $(BIN)/python -m benchmarks.accuracy
@@ -7,3 +7,6 @@ benchmark-accuracy: .venv/dev
 
 benchmark-costs: .venv/dev
 	nice $(BIN)/python -m benchmarks.costs
+
+benchmark-repeats: .venv/dev
+	nice $(BIN)/python -m benchmarks.repeats
