@@ -10,11 +10,11 @@ from datetime import timedelta
 
 from airflow.sdk import DAG
 
-from airflow_watermark.operators.iceberg import PublishWatermarkOperator
+from airflow_watermark.operators import PublishWatermarkOperator, RepairOperator
 
 # A run with nothing to advance writes nothing to the tables, so it can be frequent.
 with DAG("publish_watermarks", schedule="* * * * *", catchup=False, max_active_runs=1, doc_md=__doc__):
-    PublishWatermarkOperator(
+    publish = PublishWatermarkOperator(
         task_id="publish",
         namespace="lake",
         # Release each hour as soon as this share of rows is in. Leave it out if tables have their own goals.
@@ -22,3 +22,5 @@ with DAG("publish_watermarks", schedule="* * * * *", catchup=False, max_active_r
         # Only one run is active, so one that is stuck would stop every watermark.
         execution_timeout=timedelta(minutes=15),
     )
+    # Once, for the whole Airflow. It repeats only the runs whose sensors asked for `repair`.
+    publish >> RepairOperator(task_id="repair")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from demo.flights import NEW_YORK
 from demo.long_run import GOAL, LEARNING_DAYS, START, LongRun
@@ -27,6 +28,16 @@ class Hour:
     #: All that finally arrived.
     rows: int
     in_outage: bool = False
+
+
+class Answer(NamedTuple):
+    """What an hour's run counted before and after its repairs, and what the raw table has."""
+
+    start: datetime
+    first: int
+    repeats: int
+    last: int
+    truth: int
 
 
 def clock(time: datetime, form: str = "%H:%M") -> str:
@@ -82,6 +93,24 @@ def render_long_run(run: LongRun) -> str:
             row.format(
                 "Best fixed delay, in hindsight", f"{run.fixed_late / run.rows:.2%}", fixed_wait, fixed_wait
             ),
+        ]
+    )
+
+
+def render_repairs(hours: Sequence[Answer], total: int) -> str:
+    """`total` is what the day's run made of the hours."""
+    row = "{:<13} {:>12} {:>8} {:>12} {:>7}"
+    first, repeats, last, truth = map(sum, zip(*(hour[1:] for hour in hours), strict=True))
+    return "\n".join(
+        [
+            row.format("Hour", "First answer", "Repairs", "Answer now", "Truth"),
+            *(
+                row.format(span(h.start, h.start + HOUR), h.first, h.repeats or "-", h.last, h.truth)
+                for h in hours
+            ),
+            row.format("All", first, repeats or "-", last, truth),
+            "",
+            f"The day's total, {total}, {'equals' if total == truth else 'IS NOT'} the truth, {truth}.",
         ]
     )
 

@@ -12,7 +12,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from demo.flights import Flight
 
-TABLE = "lake.flights"
+TABLE, HOURLY_TABLE = "lake.flights", "lake.flights_hourly"
 COMMIT_INTERVAL = timedelta(minutes=5)
 
 _TIME = pa.timestamp("us", "UTC")
@@ -44,6 +44,7 @@ class Writer:
         properties = {"watermark.event-time-column": "scheduled_at", "watermark.arrival-column": "left_at"}
         with time_machine.travel(start.timestamp(), tick=False):
             self._table = catalog.create_table(TABLE, _SCHEMA, properties=properties)
+            catalog.create_table(HOURLY_TABLE, pa.schema({"hour": _TIME, "flights": pa.int64()}))
         self.loaded = self._append(start)
 
     def commit(self, now: datetime) -> int:

@@ -1,4 +1,4 @@
-"""The demo as a terminal runs it, over three hours in place of the whole day."""
+"""The demo as a terminal runs it, over two hours in place of the whole day."""
 
 import os
 import re
@@ -74,7 +74,7 @@ def rows_by(start, as_of, outage):
 @pytest.mark.daemons
 @pytest.mark.timeout(900)
 def test_it_reports_true_figures_keeps_airflow_up_and_ends_on_ctrl_c(demo, tmp_path):
-    with demo("--hours", "12", "15", "--long-run-days", "15", "--keep") as terminal:
+    with demo("--hours", "8", "10", "--long-run-days", "15", "--keep") as terminal:
         terminal.wait_for(lambda: "Press Ctrl-C" in terminal.text, "the demo to finish")
 
         table = re.findall(
@@ -82,18 +82,24 @@ def test_it_reports_true_figures_keeps_airflow_up_and_ends_on_ctrl_c(demo, tmp_p
         )
         noon = at("2013-01-26T12:00-05:00")
         outage = (noon + 1.5 * HOUR, noon + 5.5 * HOUR)
-        assert len(table) == 3
+        assert len(table) == 2
         for n, (final, waited, saw, delay, fixed_saw) in enumerate(map(int, row) for row in table):
-            start = noon + n * HOUR
+            start = noon + (n - 4) * HOUR
             reads = [start + HOUR + timedelta(minutes=minutes) for minutes in (2880, waited, delay)]
             assert [final, saw, fixed_saw] == [rows_by(start, time, outage) for time in reads]
-            assert n == 0 or reads[1] >= outage[1]
+        repairs = re.findall(r"(?m)^(?:\d\d:00-\S+) +(\d+) +(-|\d) +(\d+) +(\d+)$", terminal.text)
+        pairs = [(int(row[2]), int(row[0])) for row in table]
+        assert any(saw < all_ for saw, all_ in pairs), "Choose hours that have a late row."
+        assert repairs == [
+            (str(saw), "1" if saw < all_ else "-", str(all_), str(all_)) for saw, all_ in pairs
+        ]
+        assert f"total, {sum(all_ for _, all_ in pairs)}, equals the truth" in terminal.text
         assert "Best fixed delay, in hindsight" in terminal.text
         assert "INJECTED OUTAGE" in terminal.text
 
         url = re.search(r"(http://127.0.0.1:\d+)/plugin/watermarks", terminal.text)[1]
         api = AirflowApi(url, "admin", re.search(r"password (\w+)", terminal.text)[1])
-        assert [run["state"] for run in api.runs("hourly_iceberg_consumer")] == ["success"] * 3 + ["running"]
+        assert [run["state"] for run in api.runs("hourly_flights")] == ["success"] * 2 + ["running"]
 
         processes = terminal.descendants()
         listening = [c.laddr.ip for p in processes for c in sockets(p) if c.status == psutil.CONN_LISTEN]

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from demo import long_run
 from demo.flights import load_flights
-from demo.report import Hour, Reading, render, render_long_run
+from demo.report import Answer, Hour, Reading, render, render_long_run, render_repairs
 from tests.support.lake import at
 
 
@@ -30,6 +30,11 @@ def test_losses_are_shown_as_plainly_as_gains():
         "In the outage the watermark missed 1 of 50 rows and waited 95 min; the fixed delay missed 50.",
         "In the other hours the watermark missed 3 of 60 rows and waited 42 min; the fixed delay missed 1.",
     ]
+
+
+def test_a_total_that_is_still_wrong_is_called_so():
+    text = render_repairs([Answer(at("11:00"), 37, 1, 40, 40)], 39)
+    assert text.endswith("The day's total, 39, IS NOT the truth, 40.")
 
 
 def test_the_long_runs_fixed_delay_is_the_shortest_that_meets_the_goal(monkeypatch):
