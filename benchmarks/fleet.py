@@ -38,7 +38,7 @@ def _start_as_a_triggerer() -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = ["waiters", "paimon", "publisher", "formats", "page", "repair"]
+    parts = ["waiters", "paimon", "publisher", "formats", "page", "repair", "apply"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     chosen = parser.parse_args().only
     with tempfile.TemporaryDirectory() as name:
@@ -52,6 +52,7 @@ def main() -> int:
         subprocess.run([sys.executable, "-m", "airflow", "db", "migrate"], check=True, capture_output=True)
         _start_as_a_triggerer()
         from benchmarks import (
+            fleet_apply,
             fleet_formats,
             fleet_page,
             fleet_paimon,
@@ -67,6 +68,7 @@ def main() -> int:
             "formats": fleet_formats,
             "page": fleet_page,
             "repair": fleet_repair,
+            "apply": fleet_apply,
         }
         targets: list[Target] = []
         for part in chosen:
