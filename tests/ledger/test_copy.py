@@ -168,7 +168,7 @@ def test_sensors_wait_until_the_connection_points_at_the_copy(use, postgres, mon
     assert (code, "hunter22" in json.dumps([result, supervisor.variables])) == (0, False)
     assert supervisor.state(BINDING)["name"] == result["to"]
 
-    assert not table.goes("10:00")
+    assert not (table.goes("10:00") or table.view() or table.view("watermark_current"))
     assert f"has moved to {result['to']}" in table.hook.get_status(table.name).reason
     with pytest.raises(WrongLedgerError, match="has moved to"):
         table.publish("12:20")

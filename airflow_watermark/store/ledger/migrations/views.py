@@ -31,6 +31,8 @@ def create_views() -> None:
     watermark = current(stored_time("finalized-through"), time("t.watermark"))
     snapshot_id = current(f"CAST({stored('snapshot-id')} AS BIGINT)", "t.snapshot_id")
     listed_at = f"CASE WHEN t.watermark IS NOT NULL THEN {time('t.published_at')} END"
+    # A ledger that a copy has closed would not show a hold that began since.
+    in_use = "NOT t.replaced AND (SELECT substr(id, 1, 7) FROM watermark_ledger) <> 'closed '"
     tables = "watermark_tables t LEFT JOIN watermark_homes h ON h.identity = t.identity"
     for view in ("watermark_current", "watermark_partitions", "watermark_events") if is_sqlite else ():
         op.execute(f"DROP VIEW IF EXISTS {view}")
@@ -43,7 +45,7 @@ def create_views() -> None:
             {current(stored_time("published-at"), listed_at)} AS published_at,
             t.state
         FROM {tables}
-        WHERE NOT t.replaced
+        WHERE {in_use}
     """)
     overriding = "FROM watermark_overrides o WHERE o.table_id = t.id"
     # The words are in the alphabet as they are in rank.
@@ -74,7 +76,7 @@ def create_views() -> None:
             CASE WHEN {state} IN ('ready', 'stale') THEN COALESCE(p.basis, t.basis) END AS basis,
             p.revision
         FROM {tables} JOIN watermark_partition_counts p ON p.table_id = t.id
-        WHERE NOT t.replaced
+        WHERE {in_use}
     """)
     op.execute(f"""
         {create} watermark_events AS
