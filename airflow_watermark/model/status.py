@@ -45,6 +45,10 @@ class State(StrEnum):
     ADVANCING = "advancing"
 
 
+#: In these, it is not for want of rows that a partition waits.
+FAULTS = (State.ERROR, State.UNREACHABLE, State.ROLLED_BACK, State.PAUSED, State.MISSING, State.NOT_SET_UP)
+
+
 @dataclass(frozen=True, slots=True)
 class Watermark:
     """Every row with an event time before ``time`` is taken to be in snapshot ``snapshot_id``."""

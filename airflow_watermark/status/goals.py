@@ -6,7 +6,7 @@ from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.holds import Range
 from airflow_watermark.model.outlook import GOALS, Outlook, show_goal
 from airflow_watermark.model.releases import WRITER
-from airflow_watermark.model.status import State, Status, time_of, watermark_at
+from airflow_watermark.model.status import FAULTS, State, Status, time_of, watermark_at
 
 #: Their watermarks are estimates too, but nothing is known of how good.
 _UNMEASURED = (WRITER, "min", "percentile", "bounded", "custom")
@@ -32,8 +32,12 @@ def for_goal(status: Status, completeness: float | None) -> Status:
     is_looser, outlook = goal < status.goal, _usable(status, time)
     rung = outlook and outlook.for_goal(goal)
     if not (outlook and rung and rung.bound):
+        if is_looser:
+            return status
+        if status.state in FAULTS:  # That is why it waits, and no deadline passes it.
+            return replace(status, watermark=None)
         reason = f"a goal of {show_goal(goal)} waits until a publisher has put its watermark in the ledger"
-        return status if is_looser else replace(status, watermark=None, state=State.HELD, reason=reason)
+        return replace(status, watermark=None, state=State.HELD, reason=reason)
     bound = rung.bound if is_looser else min(rung.bound, time)
     # The table was read first, so it may lack a hole that the ledger knows of.
     for hole in outlook.holes if is_looser else ():

@@ -7,7 +7,7 @@ from typing import Any
 from airflow_watermark.exceptions import ConfigurationError, TableNotFoundError
 from airflow_watermark.model.holds import Cause, Range
 from airflow_watermark.model.outlook import show_share
-from airflow_watermark.model.status import State, Status, Watermark, lag_of, time_of
+from airflow_watermark.model.status import FAULTS, State, Status, Watermark, lag_of, time_of
 from airflow_watermark.model.times import EARLIEST, iso, show_duration, show_time, to_millis
 from airflow_watermark.status.partitions import (
     Readiness,
@@ -22,7 +22,6 @@ from airflow_watermark.status.terms import Terms
 _ENTRY_KEYS: dict[str, str] = {Cause.BACKFILL: "backfills", Cause.UNDECLARED: "undeclared"}
 #: A deadline passes rows that are still to come. It passes none that are lost, or that nobody trusts.
 _AWAITED = (Cause.HOLE, Cause.BACKFILL, Cause.UNDECLARED, Cause.PARTIAL)
-_FAULTS = (State.ERROR, State.UNREACHABLE, State.ROLLED_BACK, State.PAUSED, State.MISSING, State.NOT_SET_UP)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +63,7 @@ def readiness_of(status: Status, goal: WaitTarget) -> Readiness:
 
 def is_past_deadline(status: Status, goal: WaitTarget) -> bool:
     """Whether the waiter goes ahead with whatever this table has."""
-    if goal.deadline is None or to_millis(status.checked_at) < goal.deadline or status.state in _FAULTS:
+    if goal.deadline is None or to_millis(status.checked_at) < goal.deadline or status.state in FAULTS:
         return False
     holds = (hold for hold in status.holds if hold.range.overlaps(*span_of(status, goal)))
     return bool(status.watermark or status.mark) and all(hold.cause in _AWAITED for hold in holds)

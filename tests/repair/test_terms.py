@@ -138,6 +138,15 @@ def test_a_deadline_passes_no_fault(scene, fault):
     assert not dashboard.wait("10:00") and lines[-1].endswith("A deadline does not pass this.")
 
 
+def test_nor_does_that_of_a_stricter_goal_once_the_table_is_paused_and_reset(use):
+    table = use("delta").set(event_time_column="ts")
+    table.publish("08:00", "09:40")
+    table.set(paused="true").command("reset", "--to", at("08:00"), "--yes")
+    sensor = table.writer.sensor(task_id="ready", table=table.name, deadline="0", completeness="99.99%")
+    lines = logged(sensor)
+    assert not sensor.poke(context("09:00")) and "is paused" in lines[-1]
+
+
 @pytest.mark.parametrize("scene", ["iceberg"], indirect=True)
 def test_only_a_run_that_needs_the_ledger_waits_for_it(scene, ledger_down, monkeypatch):
     scene.fill()
