@@ -34,16 +34,20 @@ def _found(commits: CommitReader) -> Iterator[Hold]:
     # Whoever reset the watermark has seen to the rollbacks before that.
     reset_at = max((r.published_at for r in state.releases if r.basis is Basis.RESET), default=EARLIEST)
     lost: dict[Range, list[tuple[CommitKey, Span]]] = {}
+    undone = {each.key.position for each in commits.undone_since(state.cache.memory.through)}
     for key, summary in _undone(commits):
+        undone.add(key.position)
         for span in summary.spans if key.position.committed_at > reset_at else ():
             if span.high >= released:
                 held = Range(max(boundaries.floor(span.low), released), boundaries.after(span.high))
                 lost.setdefault(held, []).append((key, span))
+    # Whoever released a range by hand while those commits stood did not know that its rows would go.
+    unaware = [each.made.at + 1 for each in state.by_hand if each.made.position in undone]
     for held, parts in sorted(lost.items()):
         positions, spans = [key.position for key, _ in parts], [span for _, span in parts]
         figures = (sum(s.rows for s in spans), min(s.low for s in spans), max(s.high for s in spans))
         note = f"a rollback removed {figures[0]:,} rows of {held}"
-        began = Mark(max(positions).committed_at, min(positions))
+        began = Mark(max([max(positions).committed_at, *unaware]), min(positions))
         yield Hold(held, Cause.ROLLBACK, note, began, figures=figures)
 
 

@@ -190,3 +190,15 @@ def test_a_merge_hands_on_the_time_from_which_its_input_is_whole(table, tmp_path
     output.hook().propagate_watermark(output.name, inputs)
     found = output.hook().get_partitions(output.name, at("08:00"), at("11:00"))
     assert [str(each.state) for each in found] == ["held", "ready", "open"]
+
+
+def test_a_release_by_hand_does_not_pass_the_rows_that_a_later_rollback_takes(table):
+    table.set(event_time_column="ts", window_commits=1).publish("10:05")
+    kept = table.append("10:10")
+    table.publish("10:20", "10:30", now="11:05")
+    table.hook.release(table.name, at("10:00"), at("11:00"), reason="all rows are there")
+    table.roll_back(kept)
+    table.publish("11:30")
+    assert not table.goes("10:00") and "a rollback removed 2 rows" in table.partition("10:00").reason
+    table.hook.release(table.name, at("10:00"), at("11:00"), reason="those were test rows")
+    assert not table.publish("12:30").held and table.goes("10:00")
