@@ -6,7 +6,8 @@ from airflow_watermark.commits.columns import find_columns
 from airflow_watermark.commits.reader import CommitReader
 from airflow_watermark.commits.summaries import Summariser, SummaryRequest
 from airflow_watermark.model.abilities import CompactingLog, WritableLog
-from airflow_watermark.model.holds import Cause, open_holds
+from airflow_watermark.model.holds import Cause, Hold, open_holds
+from airflow_watermark.model.releases import PATIENCE
 from airflow_watermark.model.results import NextChange
 from airflow_watermark.model.status import PAUSED, State
 from airflow_watermark.model.times import FUTURE_TOLERANCE, LATEST, PLACEHOLDER_BEFORE, show_time
@@ -27,7 +28,9 @@ def guard(
     state = commits.state
     proposal = within_drained(proposal, kafka, state, now) if kafka else proposal
     standing = [hold for hold in open_holds(state.stored_holds) if is_policys(hold)]
-    holds = list(standing if proposal.holds is None else proposal.holds)
+    holds = list(proposal.holds or ())
+    if proposal.holds is None:
+        holds = [_left_behind(hold, state, kafka.drained if kafka else now) for hold in standing]
     if state.settings.paused:
         # A pause may gain holds, and lose none.
         # But a run that has been made whole would not come again to say so.
@@ -54,6 +57,13 @@ def guard(
     if limit <= (state.current or PLACEHOLDER_BEFORE):
         return replace(proposal, bound=None, state=State.HELD, reason=reason, next_change=None)
     return replace(proposal, bound=limit, reason=reason, next_change=None)
+
+
+def _left_behind(hold: Hold, state: TableState, through: int) -> Hold:
+    """Only ``auto`` sees a hole fill, so under another policy one ends by the clock."""
+    is_own_hole = hold.cause == Cause.HOLE and not hold.inherited and state.settings.policy != "auto"
+    is_over = is_own_hole and through >= hold.range.end + state.settings.patience
+    return replace(hold, basis=PATIENCE) if is_over else hold
 
 
 def _readable_through(state: TableState, now: int) -> tuple[int, str]:

@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import replace
+from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from msgspec import structs
@@ -178,3 +180,21 @@ def test_report_shows_each_goal(lake, capsys):
         main(["report", ORDERS])
     assert (goals[0]["goal"], goals[0]["rows"], goals[0]["late_rows"]) == (0.9, 120, 0)
     assert "99.999%" in capsys.readouterr().out
+
+
+@pytest.fixture
+def holed(use):
+    """A writer has skipped the hour from 06:00, and gone on."""
+    table = use("delta").set(event_time_column="ts")
+    for start, end in [*pairwise(range(0, 361, 20)), *pairwise([420, 422, 440, 460, 480])]:
+        table.append(*(at("00:00") + timedelta(seconds=n) for n in range(60 * start, 60 * end, 5)))
+    table.publish(now="08:01")
+    assert "is a hole" in table.partition("06:00").reason
+    return table
+
+
+def test_a_hole_does_not_outlast_patience_under_another_policy(holed):
+    holed.set(policy="min", window_commits=1).publish("12:50")
+    assert not holed.goes("06:00")
+    holed.publish(now="13:55")
+    assert holed.goes("06:00") and holed.partition("06:00").basis == "patience"
