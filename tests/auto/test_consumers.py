@@ -198,3 +198,14 @@ def test_a_hole_does_not_outlast_patience_under_another_policy(holed):
     assert not holed.goes("06:00")
     holed.publish(now="13:55")
     assert holed.goes("06:00") and holed.partition("06:00").basis == "patience"
+
+
+def test_a_hole_is_released_once_backfills_have_loaded_its_rows(holed):
+    for half, goes in (("06:00", False), ("06:30", True)):
+        holed.hook.begin_backfill(holed.name, at("06:00"), at("07:00"))
+        holed.publish(*(at(half) + timedelta(seconds=5 * n) for n in range(360)), now=holed.now)
+        holed.hook.end_backfill(holed.name, at("06:00"), at("07:00"))
+        holed.publish()
+        assert holed.goes("06:00") == goes
+    holed.publish("08:05")
+    assert holed.goes("06:00") and holed.partition("06:00").basis == "estimate"

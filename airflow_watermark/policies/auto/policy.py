@@ -40,6 +40,8 @@ logger = logging.getLogger(__name__)
 _HISTORY, _MOST_COMMITS = 28 * DAY, 10_000
 _QUIET = 15 * MINUTE
 _SAME_USUAL = 1.1
+#: Of the rows that a hole lacks, which are only an estimate, backfills must load this share.
+_LOADED = 0.8
 
 
 class AutoPolicy(Proposer):
@@ -67,6 +69,7 @@ class AutoPolicy(Proposer):
         holds = [hold for hold in open_holds(state.stored_holds, Cause.HOLE) if not hold.inherited]
         held = [Hole(*hold.range, *hold.figures[:2]) for hold in holds]
         waived = [each.range for each in state.by_hand if each.dag_id is None]
+        waived += _backfilled(commits, [*held, *learner.holes.listed()])
         decision = decide(learner, settings, current=state.current, held=held, waived=waived, now=now)
         remark, error = _about_newest(commits)
         written = zip(LEARNED, stored, codec.dump(learner, commits.reading, stored), strict=True)
@@ -94,6 +97,23 @@ def _is_unread(commit: CommitKey, state: TableState) -> bool:
     """Whether the learner was saved after the table was loaded, rather than before a rollback."""
     head = state.log.head
     return head is not None and commit.position > head.position and commit != state.cache.memory.through
+
+
+def _backfilled(commits: CommitReader, holes: Sequence[Hole]) -> Iterator[Range]:
+    """The holes that ended backfills have filled. The learner is not told of their rows."""
+    for hole in holes:
+        span, rows = Range(hole.start, hole.end), 0
+        loads = [b for b in commits.state.backfills if b.ended and b.range.overlaps(*span)]
+        for entry in islice(commits, _MOST_COMMITS):
+            if not any(b.began.precedes(entry.position) for b in loads) or entry.committed_at < span.start:
+                break
+            if any(b.was_open_at(entry.position) for b in loads):
+                with suppress(MalformedStateError):
+                    whole, live = commits.whole_summary(entry).spans, commits.summary(entry).spans
+                    inside = (each for each in whole if span.start <= each.low and each.high < span.end)
+                    rows += sum(each.rows for each in inside if each not in live)
+        if rows and rows >= _LOADED * (hole.usual - hole.rows):
+            yield span
 
 
 def _valid_from(commits: CommitReader) -> dict[str, str]:
