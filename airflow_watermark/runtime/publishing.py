@@ -295,7 +295,9 @@ class _PublishRun:
                 save_records(ledger.database, changed, unchanged, dropped, outdated)
                 self._session.bind()
                 for key, record in changed.items() if self._session.binding else ():
-                    if key not in self._last and record.state not in _FAILED:
+                    # Without it, an older sensor that cannot read this ledger takes the writer's watermark.
+                    is_needed = record.ref.format == "paimon"
+                    if key not in self._last and record.state not in _FAILED and not is_needed:
                         self._session.binding.remove_old_record(key)  # type: ignore[union-attr]
                 if self._session.binding:
                     from airflow_watermark.runtime import metrics

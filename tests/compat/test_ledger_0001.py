@@ -18,7 +18,7 @@ import time_machine
 from airflow_watermark.hooks.delta import DeltaWatermarkHook
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.hooks.paimon import PaimonWatermarkHook
-from airflow_watermark.runtime.binding import VARIABLE
+from airflow_watermark.runtime.binding import OLD_RECORD, VARIABLE
 from tests.support.delta import Delta
 from tests.support.lake import at
 from tests.support.paimon import Paimon
@@ -96,7 +96,8 @@ def test_the_first_publish_loses_nothing_that_was_counted_or_held(old, superviso
         assert hook.get_late_data(name).late_rows == seen["late_rows"]
     assert (old.states("delta"), results["paimon"].state) == (["ready", "held", "ready", "open"], "paused")
     assert list(lake.load().refs()) == ["main"]
-    assert list(supervisor.variables) == [VARIABLE]
+    # That release's sensors go by the Paimon writer's watermark unless this record stops them.
+    assert set(supervisor.variables) == {VARIABLE, OLD_RECORD + results["paimon"].publisher_key}
     [then], [now] = old.stored["seen"]["iceberg"]["report"], run("report", "lake.orders")[1]
     assert (now["verdict"], now["mean_wait_seconds"]) == (then["verdict"], then["mean_wait_seconds"])
     assert now["rows"] in (then["rows"], then["rows"] - 1)  # One row is from before the first watermark.
