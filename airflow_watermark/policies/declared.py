@@ -67,12 +67,11 @@ class DeclaredPolicy(Proposer):
                 "(watermark.granularity and watermark.timezone)"
             )
         waiting = why_waiting(intervals, bound)
-        is_behind = interval.start < (state.current or EARLIEST)
-        is_rerun = is_behind and any(each.overlaps(*interval) for each in before)
-        declarations = [
-            *read_declarations(state.properties),
-            Declaration(interval, state.mark(now), is_rerun),
-        ]
+        is_behind, built = interval.start < (state.current or EARLIEST), self._built(interval)
+        # A job without repair may rebuild its whole table, and nothing else would tell its readers.
+        changed = built if any(each.repair_until for each in self.receipts) else interval
+        is_rerun = changed.start < (state.current or EARLIEST) and any(e.overlaps(*changed) for e in before)
+        declarations = [*read_declarations(state.properties), Declaration(changed, state.mark(now), is_rerun)]
         stays = bound is None or bound <= (state.current or EARLIEST)
         return Proposal(
             state=State.HELD if waiting and stays else State.ADVANCING if bound else State.WARMING_UP,
@@ -82,11 +81,16 @@ class DeclaredPolicy(Proposer):
             properties=write_declared(
                 Declared(intervals, state.anchor if state.log.head else None), declarations
             ),
-            holds=partial_holds(state, interval, self.receipts, now),
-            built=interval,
+            holds=partial_holds(state, built, self.receipts, now),
+            built=built,
             must_store=True,
             rewritten=[interval] if is_behind else [],
         )
+
+    def _built(self, interval: Range) -> Range:
+        """A run that declares all of the past has not mended what other runs left stale or partial."""
+        starts = [each.start_ms for each in self.receipts if each.start_ms < interval.end]
+        return Range(min(starts), interval.end) if starts and interval.start == EARLIEST else interval
 
     def _interval(self, zone: tzinfo, now: int) -> Range:
         end = parse_instant(self.through, zone, what="through")

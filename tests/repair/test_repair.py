@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from airflow.sdk.execution_time import comms
 from sqlalchemy import func, select
@@ -8,7 +10,7 @@ from airflow_watermark.store.ledger import repairs, schema
 from airflow_watermark.store.ledger.events import load_events
 from airflow_watermark.store.ledger.fleet import load_state_counts
 from airflow_watermark.store.ledger.location import open_ledger
-from tests.support.lake import at
+from tests.support.lake import at, rows
 from tests.support.writers import HOMES
 
 TEN, ELEVEN = ("hourly", "10:00"), ("hourly", "11:00")
@@ -249,3 +251,30 @@ def test_a_merge_hands_a_change_on(scene):
     assert [reader.partition(end).state for end in ("10:00", "11:00")] == ["stale", "ready"]
     assert [scene.mend(), scene.mend(), scene.mend()] == [[("merged", "10:00")], [("reader", "10:00")], []]
     assert merged.partition("10:00").revision == 1
+
+
+def test_a_declaration_of_all_the_past_answers_only_for_what_its_run_read(scene):
+    scene.fill()
+    hourly = scene.job("hourly", repair="3d", deadline="0")
+    reader = scene.job("reader", hourly, repair="3d")
+
+    def run(end):
+        """As on a plain cron schedule, whose runs have no interval."""
+        assert hourly.wait(end)
+        hourly.output.append(rows(at(end) - timedelta(minutes=1)))
+        hourly.last.through = at(end)
+        hourly.last.execute({**hourly.context(end), "data_interval_start": at(end)})
+        scene.airflow.states["hourly", end] = "success"
+
+    run("10:00")
+    assert reader.run("10:00")
+    run("11:00")
+    assert scene.repair() == [] and reader.partition("10:00").state == "ready"
+
+    scene.late("10:30")
+    scene.table.wait("12:00")
+    run("12:00")
+    scene.table.publish("13:05")
+    run("13:00")
+    states = [str(hourly.partition(end).state) for end in ("09:00", "10:00", "11:00", "12:00", "13:00")]
+    assert states == ["ready", "ready", "stale", "partial", "ready"]
