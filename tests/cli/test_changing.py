@@ -125,6 +125,7 @@ def test_publishing_a_namespace_carries_on_past_a_broken_table(request, lake, th
     assert [(row["table"], row["state"]) for row in ran.json] == [
         ("lake.broken", "error"),
         (ORDERS, "advancing"),
+        ("lake.unrelated", "not set up"),
     ]
     assert (ran.code, stored(lake)) == (2, at("10:00"))
 

@@ -30,12 +30,13 @@ def test_status_finds_the_tables_that_take_part_and_puts_the_worst_first(cli, la
 
     assert [(row["table"], row["state"], row["watermark"]) for row in ran.json] == [
         ("lake.typo", "error", None),
+        ("lake.unrelated", "not set up", None),
         (ORDERS, "held", "2026-03-01T10:00:00Z"),
         ("lake.eu.clicks", "advancing", "2026-03-01T12:00:00Z"),
     ]
     assert "'watermark.granularity'" in ran.json[0]["reason"]
-    assert 'source "us" has sent nothing since 2026-03-01 10:42 UTC' in ran.json[1]["reason"]
-    assert ran.json[1]["lag_seconds"] // 60 == 151
+    assert 'source "us" has sent nothing since 2026-03-01 10:42 UTC' in ran.json[2]["reason"]
+    assert ran.json[2]["lag_seconds"] // 60 == 151
     assert ran.code == 2
     header, row = narrowed.out.splitlines()
     assert header.split() == ["Table", "Watermark", "Lag", "State", "Reason"]

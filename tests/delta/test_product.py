@@ -61,7 +61,10 @@ def test_the_tables_own_properties_can_hold_its_settings(delta):
     delta.open().alter.set_table_properties(own, raise_if_not_exists=False)
     Delta(delta.directory.with_name("other")).append("11:20")
     task = PublishWatermarkOperator(task_id="publish", namespace=DeltaLakeTable(delta.directory.parent))
-    assert [(e["table"], e["watermark"]) for e in task.execute({})] == [(delta.path, "2026-03-01T11:00:00Z")]
+    assert [(e["table"], e["state"], e["watermark"]) for e in task.execute({})] == [
+        (delta.path, "advancing", "2026-03-01T11:00:00Z"),
+        (str(delta.directory.with_name("other")), "not set up", None),
+    ]
 
 
 def test_a_deferred_sensor_is_released_by_a_publish(delta):
@@ -102,7 +105,7 @@ def test_a_table_that_loses_rows_loses_its_watermark(delta, change, state):
     reader = open_session(ref := DeltaLakeTable(delta.path)).reader(ref)
     assert reader.read().watermark
     change(delta)
-    assert (reader.read().watermark, reader.read().state) == (None, state or State.WARMING_UP)
+    assert (reader.read().watermark, reader.read().state) == (None, state or State.NOT_SET_UP)
 
 
 def test_a_restore_is_remembered_after_clean_up_until_a_reset(delta):

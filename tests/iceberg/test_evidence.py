@@ -1,5 +1,4 @@
 from datetime import datetime
-from decimal import Decimal
 from pathlib import Path
 
 import fastavro
@@ -159,9 +158,9 @@ def test_text_that_is_no_time_is_an_error(lake, text):
 
 
 def test_other_column_types_are_refused(lake):
-    data = pa.table({"ts": [Decimal("1.5")], "list": [[at("10:20")]]})
+    data = pa.table({"ts": [True], "list": [[at("10:20")]]})
     lake.create(schema=data.schema)
-    with pytest.raises(ConfigurationError, match="has type decimal"):
+    with pytest.raises(ConfigurationError, match="has type boolean"):
         publish(lake)
     lake.set(event_time_column="list.element")
     with pytest.raises(ConfigurationError, match="list or map"):

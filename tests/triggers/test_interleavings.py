@@ -66,7 +66,7 @@ class World:
         patch.setattr(_poller.Subscription, "__hash__", lambda member: member.first_round)
         patch.setattr(_watcher, "sync_to_async", lambda call: lambda *given: asyncio.sleep(0, call(*given)))
         patch.setattr(_watcher, "load_state", self.variables.get)
-        patch.setattr(_watcher, "save_state", lambda key, state, _: self.variables.update({key: state}))
+        patch.setattr(_watcher, "save_state", lambda key, state, *_: self.variables.update({key: state}))
 
     ledger = None
 
