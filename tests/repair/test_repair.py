@@ -1,16 +1,21 @@
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
+from airflow.sdk import DAG, BaseOperator
 from airflow.sdk.execution_time import comms
 from sqlalchemy import func, select
 
 from airflow_watermark.model.receipts import StateCounts
+from airflow_watermark.operators import PublishWatermarkOperator, RepairOperator
 from airflow_watermark.runtime import repair
+from airflow_watermark.runtime.compat import AirflowFailException, AirflowSkipException
 from airflow_watermark.store.ledger import repairs, schema
 from airflow_watermark.store.ledger.events import load_events
 from airflow_watermark.store.ledger.fleet import load_state_counts
 from airflow_watermark.store.ledger.location import open_ledger
 from tests.support.lake import at, rows
+from tests.support.tasks import context
 from tests.support.writers import HOMES
 
 TEN, ELEVEN = ("hourly", "10:00"), ("hourly", "11:00")
@@ -278,3 +283,27 @@ def test_a_declaration_of_all_the_past_answers_only_for_what_its_run_read(scene)
     run("13:00")
     states = [str(hourly.partition(end).state) for end in ("09:00", "10:00", "11:00", "12:00", "13:00")]
     assert states == ["ready", "ready", "stale", "partial", "ready"]
+
+
+@pytest.mark.parametrize(
+    ("publish", "check", "error", "cleared"),
+    [
+        ("success", "success", None, [TEN]),
+        ("failed", "success", AirflowFailException, [TEN]),
+        ("upstream_failed", "success", AirflowFailException, []),
+        ("success", "failed", AirflowFailException, []),
+        ("success", "skipped", AirflowSkipException, []),
+    ],
+)
+def test_a_publisher_that_failed_stops_no_repair_but_any_other_task_does(
+    scene, hourly, publish, check, error, cleared
+):
+    with DAG("publish_watermarks"):
+        task = RepairOperator(task_id="repair", settle="0")
+        [PublishWatermarkOperator(task_id="publish", namespace="lake"), BaseOperator(task_id="check")] >> task
+    assert task.trigger_rule == "all_done"
+    scene.late("09:30")
+    scene.airflow.tasks = {"publish": publish, "check": check}
+    with pytest.raises(error) if error else nullcontext():
+        task.execute(context())
+    assert scene.airflow.cleared == cleared

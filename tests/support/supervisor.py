@@ -15,6 +15,8 @@ class Supervisor:
         #: The states of runs that exist already, by Dag and run, and those that were cleared.
         self.states = {}
         self.cleared = []
+        #: The states of the tasks of the run that asks, by id.
+        self.tasks = {}
         #: Called with each message, and true for those that fail.
         self.fails = lambda message: False
 
@@ -36,6 +38,8 @@ class Supervisor:
             case comms.GetDRCount(run_ids=[_, *_]) if self.states:
                 found = filter(None, (self.states.get((msg.dag_id, run_id)) for run_id in msg.run_ids))
                 return comms.DRCount(count=sum(not msg.states or state in msg.states for state in found))
+            case comms.GetTICount():
+                return comms.TICount(count=sum(self.tasks.get(each) in msg.states for each in msg.task_ids))
             case comms.TriggerDagRun():
                 self.runs.append(msg)
             case comms.GetDRCount(states=["queued"]):

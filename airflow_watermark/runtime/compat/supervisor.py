@@ -100,6 +100,15 @@ def count_runs(dag_id: str, run_ids: Sequence[str], states: Sequence[str] | None
     return answer.count
 
 
+def count_tasks(dag_id: str, run_id: str, task_ids: Sequence[str], states: Sequence[str]) -> int:
+    from airflow.sdk.execution_time.comms import GetTICount, TICount
+
+    answer = _ask(GetTICount(dag_id=dag_id, run_ids=[run_id], task_ids=list(task_ids), states=list(states)))
+    if not isinstance(answer, TICount):
+        raise UnavailableError(f"Airflow did not answer for the tasks of Dag {dag_id!r} ({_fault(answer)}).")
+    return answer.count
+
+
 def clear_run(dag_id: str, run_id: str) -> None:
     """Airflow creates the run if it is missing."""
     from airflow.sdk.execution_time.comms import TriggerDagRun
