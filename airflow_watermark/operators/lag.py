@@ -89,10 +89,12 @@ class WatermarkLagCheckOperator(TableOperator):
         limit = parse_duration(self.max_lag, what="max_lag")
         sessions, place = Sessions(), self._namespace()
         report, failures = [], []
-        for ref in list_namespace(sessions[place], place, None) if place else self._refs():
-            status, remedy = _read(sessions[ref], ref)
-            if place and (status := found_in_namespace(status)).state is State.MISSING:
-                continue  # Dropped since the listing.
+        found = (
+            _read_namespace(sessions[place], place)
+            if place
+            else [_read(sessions[r], r) for r in self._refs()]
+        )
+        for status, remedy in found:
             report.append(_entry(status))
             if place and status.state is State.NOT_SET_UP:
                 self.log.warning("%s", status)
@@ -121,6 +123,14 @@ def _read(session: Session, ref: TableRef) -> Diagnosis:
         return reader.diagnose(with_retries(partial(metrics.measured, ref, reader.read)))
     except WatermarkError as error:
         return diagnose(fault_status(ref.table, error))
+
+
+def _read_namespace(session: Session, namespace: TableRef) -> list[Diagnosis]:
+    """Airflow is asked once for them all. A table that was dropped since the listing is left out."""
+    refs = list_namespace(session, namespace, None)
+    with session.frozen() as frozen:
+        found = [_read(frozen, ref) for ref in refs]
+    return [Diagnosis(found_in_namespace(s), remedy) for s, remedy in found if s.state is not State.MISSING]
 
 
 def _entry(status: Status) -> dict[str, Any]:

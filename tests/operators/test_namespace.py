@@ -7,7 +7,7 @@ from airflow_watermark.exceptions import ConfigurationError, LagError, Unavailab
 from airflow_watermark.formats.iceberg.adapter import IcebergCatalog
 from airflow_watermark.model.tables import DeltaLakeTable, PaimonTable
 from airflow_watermark.operators import PublishWatermarkOperator, WatermarkLagCheckOperator
-from airflow_watermark.runtime import retry
+from airflow_watermark.runtime import retry, variables
 from airflow_watermark.store.ledger.location import open_ledger
 from airflow_watermark.store.ledger.records import load_records
 from tests.support.lake import clock
@@ -103,6 +103,24 @@ def test_a_table_that_is_not_set_up_fails_no_check_of_its_neighbours(lake):
         assert (code, states(entries)) == (0, expected)
     with clock("12:30"), pytest.raises(LagError, match=r"1 of 2 tables failed.*\nlake\.orders"):
         check_lag()
+
+
+def test_a_lag_check_asks_airflow_no_more_for_more_tables(lake, supervisor, monkeypatch):
+    monkeypatch.setattr(variables, "list_keys", lambda prefix: set())  # As Airflow 3.3 answers.
+
+    def calls():
+        supervisor.fails = (sent := []).append
+        with clock("10:30"):
+            publish()
+            sent.clear()
+            check_lag()
+        return len(sent)
+
+    create(lake, "lake.a", window_commits=1)
+    few = calls()
+    for name in "bc":
+        create(lake, f"lake.{name}", window_commits=1)
+    assert calls() == few
 
 
 def test_other_publishers_tables_are_set_up(lake, ledger_file):
