@@ -25,10 +25,11 @@ CONSUMER, DAILY = "hourly_flights", "daily_flights"
 _DAGS = Path(__file__).resolve().parent.parent / "dags"
 #: By file, what is changed in each example.
 _EDITS = {
-    # The repair gets a Dag of its own, which is run last, so that every first answer can be shown.
+    # Only the publisher is on the data's clock. The repair gets a Dag of its own, which is run last, so
+    # that every first answer can be shown.
     "publish_watermarks.py": (
         '    publish >> RepairOperator(task_id="repair"',
-        f'with DAG("{REPAIR}"):\n    RepairOperator(task_id="repair", settle="1s"',
+        f'import demo.clock\nwith DAG("{REPAIR}"):\n    RepairOperator(task_id="repair", settle="1s"',
     ),
     # Airflow's own clock is years past any deadline.
     "flights_rollup.py": ('deadline="2h",', ""),
@@ -61,7 +62,7 @@ class Replay:
             source = (_DAGS / name).read_text()
             if old not in source:
                 raise DemoError(f"dags/{name} no longer has {old!r}, which the demo replaces.")
-            self._airflow.add_dag_file(name, source.replace(old, new) + "\nimport demo.clock\n")
+            self._airflow.add_dag_file(name, source.replace(old, new))
 
     def learn(self) -> None:
         """The first publish, which learns from the rows that the table was loaded with."""
