@@ -62,6 +62,8 @@ class FlowStep(NamedTuple):
     draining: bool | None
     #: Whether the profiles have seen every day of the week.
     knows_week: bool
+    #: Whether the rows were only estimated, from a rewrite. Then nothing but a gap is sure.
+    rough: bool
 
 
 class Run(NamedTuple):
@@ -201,7 +203,7 @@ class Flow(msgspec.Struct):
         chance = depth**2 / deviance + both.noise + 0.5 / (step.hourly + 1)
         depth *= both.least - both.got > step.tolerance
         drift = np.minimum(1 + ((step.high + both.began) / 2 - both.as_of) / _DRIFTS_IN, _DRIFT**2)
-        variation = self.variation if fitted else _FIRST_DAY
+        variation = self.variation if fitted and not step.rough else _FIRST_DAY
         both.surprise[:] = depth / np.sqrt(chance + variation**2 * drift)
         # Chance alone blurs a thin and steady table, and seldom leaves half an hour a third short.
         deep = (depth[:, 0] > _DEEP) & (both.least[:, 0] > step.hourly[0] / 2)

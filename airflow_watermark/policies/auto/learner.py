@@ -213,8 +213,8 @@ class Learner(msgspec.Struct):
             spans = self._progress_in(spans, at)
         if spans := self._without_backfill([_as_of(span, at, settings) for span in spans], settings):
             self._keep_up(at, settings)
-            self._count(spans, at, settings)
             self.kind = arrival.kind
+            self._count(spans, at, settings)
             self.exact = arrival.kind is Kind.APPEND and all(span.exact for span in spans)
 
     def _usual_between(self, settings: Settings, edges: Array) -> Array:
@@ -283,7 +283,7 @@ class Learner(msgspec.Struct):
         crossed = partitions.floor(sources.frontier[:1])[0] > frontier
         if crossed or at - self.judged_at >= _JUDGE_EVERY or not sources.level[source].all():
             self.judged_at = at
-            sources.judge(self.holes, at, float(lateness), settings.timezone)
+            sources.judge(self.holes, at, float(lateness), settings.timezone, rough=self.kind is Kind.REWRITE)
             if len(self.holes.open_new(self.candidates.watermarks)):
                 self._set_holes_aside()
         if at > self.committed_at:

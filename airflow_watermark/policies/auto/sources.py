@@ -150,7 +150,7 @@ class Sources(msgspec.Struct, dict=True):
         if len(self.pending) > _MOST_PENDING:
             self.learn(zone)
 
-    def judge(self, holes: Holes, at: int, lateness: float, zone: tzinfo) -> None:
+    def judge(self, holes: Holes, at: int, lateness: float, zone: tzinfo, *, rough: bool) -> None:
         """Weigh the rows that each source has sent since it was last judged, and enter them in ``holes``."""
         flow, high = self.flow, self.frontier
         times = np.array(
@@ -186,6 +186,7 @@ class Sources(msgspec.Struct, dict=True):
             repaying,
             holes.draining(at),
             self.volume.knows_week,
+            rough,
         )
         self._track_arrivals(high[0] - flow.reached[0], step.usual[0] * flow.paces[0, 1])
         low = flow.reached
