@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from airflow_watermark.model.outlook import GOALS
-from airflow_watermark.model.times import DAY, SECOND
+from airflow_watermark.model.times import DAY, HOUR, SECOND
 from airflow_watermark.policies.auto.arrays import NEVER, Array, shifted
 from airflow_watermark.policies.auto.partitions import LONGEST_WAIT
 
@@ -32,6 +32,10 @@ _DEAREST_AMENDS = 1.25
 _QUICKER = 0.98
 #: The worst two days count as at most this many times the next worst, so one incident teaches nothing.
 _WORST = 3
+#: Between these relative errors of a price's record, up to this much of it gives way to the predictions.
+_SCATTER, _MOST_LUCK = (0.2, 0.35), 0.85
+#: They leave out the rows that come beyond their horizons.
+_ALLOWANCE = 1.7
 #: What goes wrong in each of this many periods is no incident, but how the stream now is.
 _LASTING = 5
 #: While a delay that used to be enough lastingly spends this many budgets, each period fades the past.
@@ -64,6 +68,8 @@ class CandidateRules(msgspec.Struct):
     lately: Array
     #: The share of rows that each is expected to leave late.
     shares: Array
+    #: For each price, how far that rests on the predictions rather than on its record.
+    luck: Array = msgspec.field(default_factory=lambda: np.zeros(len(PRICES), np.float32))
 
     @classmethod
     def empty(cls) -> "CandidateRules":
@@ -130,12 +136,26 @@ class CandidateRules(msgspec.Struct):
         next_worst = ((late[1:] + late[:-1]) / np.maximum(rows[1:] + rows[:-1], fewest)).max(0)
         all_late -= np.maximum(worst_late - _WORST * next_worst * worst_rows, 0) * (rows.sum(0) >= fewest)
         shares = all_late / np.maximum(all_rows, 1e-9)
+        # A record of a few large accidents is mostly luck, so the predictions have their say.
+        predicted, late, rows = self._predicted(), late[:, BY_PRICE], rows[:, BY_PRICE]
+        scatter = np.linalg.norm(late - rows * late.sum(0) / np.maximum(rows.sum(0), 1), axis=0)
+        scatter /= np.maximum(np.maximum(late.sum(0), predicted * rows.sum(0) / 2), 1)
+        self.luck = np.interp(scatter, _SCATTER, (0, _MOST_LUCK)).astype(np.float32)
+        shares[BY_PRICE] += self.luck * (_ALLOWANCE * predicted - shares[BY_PRICE])
         lasting = self._lasting()
         for kind in BY_PRICE, BY_DELAY:
             shares[kind] = np.maximum.accumulate(np.maximum(shares[kind], lasting[kind]))
         self.shares = shares.astype(np.float32)
         total: Array = all_rows
         return total
+
+    def _predicted(self) -> Array:
+        """Each price's late share, if what it saved in waiting has cost rows at that price."""
+        waited, some = self.waited[BY_DELAY], len(DELAYS) // 4
+        time = max((waited[some] - waited[-1]) / DELAYS[some], 1)
+        saved = np.maximum(-np.diff(self.waited[BY_PRICE], prepend=self.waited[0]), 0)
+        shares: Array = (PRICES * saved).cumsum() / (time * HOUR)
+        return shares
 
     def missing_at(self, age: Array) -> Array:
         """The share of a partition's rows that are usually still to come at each age."""
@@ -155,7 +175,8 @@ class CandidateRules(msgspec.Struct):
         allowed = budget * np.clip(_AIM + _CORRECTION * (_AIM - spent), _LEAST, _MOST)
         price, delay = (self._pick(kind, budget * _AIM, allowed) for kind in (BY_PRICE, BY_DELAY))
         delay = np.maximum(delay, 0)
-        fixed = (price < 0) | (self.waited[BY_DELAY][delay] < _QUICKER * self.waited[price])
+        quicker = self.waited[BY_DELAY][delay] < _QUICKER * self.waited[price]
+        fixed = (price < 0) | (quicker & (self.luck[price] == 0))
         return np.where(fixed, np.nan, PRICES[price]), DELAYS[delay]
 
     def _pick(self, kind: slice, aim: Array, allowed: Array) -> Array:

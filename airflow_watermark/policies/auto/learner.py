@@ -264,9 +264,10 @@ class Learner(msgspec.Struct):
         self.growth.add(partitions, gained)
         holed = self.holes.cover(high)
         late = self.candidates.late_of(high, rows * ~holed)
-        if holed.any():  # A stream that has become slower looks like a dip at first, and must be learned.
-            soon = self.candidates.late_of(high, rows * (holed & (high > at - _SOON)))
-            late[: BY_GOAL.start] += soon[: BY_GOAL.start]
+        if holed.any():  # A stream that has lastingly become slower looks like a dip at first.
+            self.candidates.lately[0, :-1] += self.candidates.late_of(
+                high, rows * (holed & (high > at - _SOON))
+            )
         late += self.holes.count(high, sources.lane[source], rows)
         self.candidates.count(late, rows.sum())
         self.goals.count(late[BY_GOAL], rows.sum())
