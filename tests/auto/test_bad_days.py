@@ -199,3 +199,19 @@ def test_rows_that_become_lastingly_later_are_learned_within_a_day():
     stream = replace(calm(), arrival=calm().event + (calm().arrival - calm().event) * slowdown)
     score = learned(None, completeness=0.99).run(stream, at(10, 20)).score(stream, at(9, 9), at(10, 17))
     assert score.late <= 0.015 and score.wait <= 100
+
+
+@pytest.mark.parametrize(("hour", "every"), [(2, 5 * MINUTE), (6, 30 * MINUTE)])
+def test_a_gap_is_a_hole_on_the_first_day_too(hour, every):
+    stream = calm()[(calm().event < at(0, hour)) | (calm().event >= at(0, hour + 1))]
+    table = RuleReplay(every=every, source_column="shard").run(stream, at(0, hour + 3))
+    assert [hole.start for hole in table.holes] == [at(0, hour)]
+
+
+def test_rows_that_come_in_one_burst_an_hour_leave_no_hole():
+    stream = calm()[calm().event % HOUR // MINUTE == 20]
+    assert not RuleReplay(every=HOUR).run(stream, at(1, 12)).held
+
+
+def test_a_source_that_catches_up_in_order_leaves_no_hole():
+    assert not learned().run(calm().stalled(START, 3 * HOUR, shard=0), at(8, 18)).held

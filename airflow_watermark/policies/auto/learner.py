@@ -258,6 +258,8 @@ class Learner(msgspec.Struct):
         check_source_count(len(sources.names) - 1, settings)
         low, high, rows = np.array([span[1:4] for span in spans], float).T
         frontier = sources.frontier[0]
+        if not sources.volume.fitted:
+            sources.judge_gaps(self.holes, at, source, low, high, settings.timezone)
         sources.record(spans, at, settings.timezone)
         gained = partitions.tally(high, rows)
         partitions.rows += gained
@@ -276,11 +278,13 @@ class Learner(msgspec.Struct):
         lateness = self.candidates.delay_for(np.array(0.01 * min(HOUR / settings.granularity, 1)))
         since = partitions.floor(sources.flow.reached - lateness)
         came = np.bincount(source, rows * (high >= since[source]), len(since))
-        came[0] = rows @ (high >= since[0])
+        timely = np.bincount(source, rows * (high >= since[0]), len(since))
+        came[0] = timely.sum()
+        sources.timely += timely
         sources.flow.came += came
         if not settings.source_column:
-            timely = (high >= since[0]) & (high.max() > frontier > NEVER)
-            self.hidden.add(np.where(timely, frontier, low), np.where(timely, high.max(), high), rows)
+            fresh = (high >= since[0]) & (high.max() > frontier > NEVER)
+            self.hidden.add(np.where(fresh, frontier, low), np.where(fresh, high.max(), high), rows)
         crossed = partitions.floor(sources.frontier[:1])[0] > frontier
         if crossed or at - self.judged_at >= _JUDGE_EVERY or not sources.level[source].all():
             self.judged_at = at

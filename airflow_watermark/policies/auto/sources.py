@@ -36,15 +36,14 @@ _ESTABLISHED = 3
 _GAP_DAYS = 7
 _FORGET_SMALL_AFTER = 3 * DAY
 _MOST_PENDING = 100
-_LATELY = 15 * MINUTE
+_LATELY, _GAP = 15 * MINUTE, 5 * MINUTE
 #: Silences of these many usual rows are chance in one source, but not in a large share of them at once.
 _BRIEF = np.array([2, 3, 4.5, 6.5, 9, 13])
 #: What each column holds for a new source.
 _COLUMNS = {
     **dict.fromkeys(("first", "frontier", "heard"), NEVER),
-    **dict.fromkeys(
-        ("commits", "hours", "own", "profile", "lane", "tolerance", "level", "share", "lagging"), 0
-    ),
+    **dict.fromkeys(("commits", "hours", "own", "profile", "lane", "tolerance", "level", "share"), 0),
+    **dict.fromkeys(("timely", "lagging"), 0),
     "gaps": np.nan,
 }
 
@@ -72,6 +71,8 @@ class Sources(msgspec.Struct, dict=True):
     #: Its pace as a multiple of its profile, and its share of the table. Both are 0 until it is established.
     level: Array
     share: Array
+    #: Its part of the table's timely rows since those were last judged. A backlog's older rows are not.
+    timely: Array
     #: Whether it is one of unusually many that are silent, and [day, silence]: the most that were, by share.
     lagging: Array
     most_silent: Array
@@ -169,8 +170,10 @@ class Sources(msgspec.Struct, dict=True):
         if (
             behind := np.maximum(table_was - was, table_now - now) * self.level > limits
         ).any() and not flow.dipping[0]:
-            instead = flow.healthy_pace * (table_now - table_was) - came
+            instead = flow.healthy_pace * (table_now - table_was)
+            instead -= np.where(np.isnan(flow.came), came, self.timely)
             rows[0] = max(rows[0] + instead @ behind, 0) * (high[0] > flow.reached[0])
+        self.timely *= high[0] <= flow.reached[0]
         hourly, *around = self.volume.hours_around(self.profile, wall[1])
         # Volume may jump anywhere in an hour next to a much quieter one. Next to an empty one, it cannot.
         before, after = (np.where(x > 0, np.minimum(1.25 * x / (hourly + 1e-9), 1), 1) for x in around)
@@ -195,6 +198,17 @@ class Sources(msgspec.Struct, dict=True):
         if debt:
             holes.expect(self._shares(holes, debt.low, wall[1] - high), self.lane, debt.owed, debt.due)
         self._set_levels()
+
+    def judge_gaps(self, holes: Holes, at: int, source: Array, low: Array, high: Array, zone: tzinfo) -> None:
+        """Weigh alone the empty stretch before a commit's spans. On a first day, those would blur it."""
+        resumed, frontier = np.full(len(self.names), np.inf), self.frontier
+        np.minimum.at(resumed, source, np.where(high > frontier[source], low, np.inf))
+        resumed[0] = low.min(initial=np.inf, where=high > frontier[0])
+        gap = np.isfinite(resumed) & (resumed > frontier + _GAP)
+        if gap.any() and np.isfinite(frontier).all():
+            self.frontier = np.where(gap, resumed - 1, frontier)
+            self.judge(holes, at, 0, zone, rough=False)
+            self.frontier = frontier
 
     def _find_lagging(self, due: Array) -> None:
         """Thin sources that stall together, well before any one of them would show it."""
