@@ -115,6 +115,21 @@ def test_commits_that_expired_unseen_are_made_up_for_by_the_files(fed, topic, ho
     assert (watermark(result), result.held) == ("10:00", [])
 
 
+def test_files_from_an_earlier_topic_drain_nothing(fed, topic, cluster):
+    table, new = fed("paimon"), Topic(cluster)
+    table.write(topic.send(*["09:15"] * 5, partition=1), "09:25")
+    table.publish(now="09:30")
+    stuck = new.send("09:40", "09:41", partition=1)
+    table.write(new.send("09:45"), "09:46")
+    table.write(new.send("09:47"), "09:48")
+    table.writer.expire()
+    result = table.set(kafka_topic=new.name).publish(now="10:05")
+    assert watermark(result) == "09:00" and f"{new.name}-1 has a backlog of 2" in result.reason
+    table.write(stuck)
+    result = table.publish()
+    assert (watermark(result), result.held) == ("10:00", [])
+
+
 def test_rows_that_a_rollback_removed_are_in_the_backlog_again(fed, topic):
     table = fed()
     first = table.write(topic.send("09:10"), "09:15")

@@ -79,7 +79,7 @@ class ColumnFollower:
         commits.read_ahead(entries, replace(commits.request, offsets=True))
         partitions, stopped = progress.by_key(), None
         if has_more and not is_first:
-            self._add_files({key: each.top or 0 for key, each in partitions.items()})
+            self._add_files({key: each.top or 0 for key, each in partitions.items()}, entries)
         for entry in reversed(entries):
             try:
                 runs = runs_of(commits, entry)
@@ -87,7 +87,7 @@ class ColumnFollower:
                 if entry is entries[0]:
                     raise
                 self._add_files(
-                    {key: each.reached for key, each in partitions.items() if each.top is not None}
+                    {key: each.reached for key, each in partitions.items() if each.top is not None}, entries
                 )
                 has_more = True
                 continue
@@ -107,7 +107,7 @@ class ColumnFollower:
         if unseen := [each for each in progress.partitions if each.top is None and not stopped]:
             starts = {each.key: self.sample.extents[each.key].start for each in unseen}
             if has_more:
-                self._add_files(starts)
+                self._add_files(starts, entries)
             for each in unseen:
                 each.top = starts[each.key] if each.top is None else each.top
         return stopped
@@ -139,7 +139,7 @@ class ColumnFollower:
         start = commits.start()
         return entries, bool(start and start.truncated)
 
-    def _add_files(self, floors: Mapping[KafkaPartition, int]) -> None:
+    def _add_files(self, floors: Mapping[KafkaPartition, int], entries: Sequence[Entry]) -> None:
         """What the table's files have from these offsets on, in place of commits that have expired."""
         log, columns, partitions = self.commits.state.log, self.commits.columns, self.progress.by_key()
         assert columns is not None and columns.offsets is not None
@@ -152,9 +152,21 @@ class ColumnFollower:
                     tally.add_rows(arrays)
         is_exact = not log.may_mask_rows()
         known = {key for key, each in partitions.items() if each.top is not None}
-        for key, run in _of_topics(self.commits, tally.runs()):
-            if key in floors and run.start < (end := self.sample.extents[key].end):
+        runs, ends = _of_topics(self.commits, tally.runs()), self._known_ends(entries)
+        # A partition with offsets past those has rows of an earlier topic, so its files prove nothing.
+        fitting = floors.keys() - {key for key, run in runs if run.end > ends.get(key, 0)}
+        for key, run in runs:
+            if key in fitting and run.start < (end := self.sample.extents[key].end):
                 partitions[key].add(Range(run.start, min(run.end, end)), is_exact=is_exact and key in known)
+
+    def _known_ends(self, entries: Sequence[Entry]) -> dict[KafkaPartition, int]:
+        """The sample's, or those of commits that followed it, which the next sample must confirm."""
+        ends = {key: extent.end for key, extent in self.sample.extents.items()}
+        for entry in entries:
+            with suppress(MalformedStateError):
+                for key, run in runs_of(self.commits, entry):
+                    ends[key] = max(ends.get(key, 0), run.end)
+        return ends
 
     def _newest_files(self, floors: Mapping[KafkaPartition, int]) -> Sequence[DataFile]:
         columns = self.commits.columns
