@@ -123,6 +123,8 @@ class _SettingsReader:
                     raise self._error(event, f"It is nested over {_MAX_DEPTH} deep. A setting takes text.")
                 if (tag := getattr(event, "tag", None)) not in (None, "tag:yaml.org,2002:str"):
                     raise self._error(event, f"The tag {quote(tag)} is not read. Remove it, or quote it.")
+                if isinstance(event, yaml.ScalarEvent) and not event.style and event.value[:1] == "\xa0":
+                    raise self._error(event, "It is indented with no-break spaces. Use plain ones.")
             root: yaml.Node | None = yaml.compose(content, _LOADER)
         except yaml.MarkedYAMLError as error:
             lines = sorted({mark.line + 1 for mark in (error.context_mark, error.problem_mark) if mark})
@@ -162,7 +164,7 @@ class _SettingsReader:
     ) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """Each key's and value's node, by the key's one ``spelling``."""
         self._count(node, 2)
-        if isinstance(node, yaml.ScalarNode) and not node.value:
+        if isinstance(node, yaml.ScalarNode) and (not node.value or _is_null(node)):
             return {}
         if not isinstance(node, yaml.MappingNode):
             found = quote(node.value) if isinstance(node, yaml.ScalarNode) else "a list"
@@ -184,10 +186,12 @@ class _SettingsReader:
         if not isinstance(node, yaml.ScalarNode):
             raise self._error(node, "One value belongs here. Check the indentation, or quote the value.")
         self._count(node, len(node.value) + 1)
-        return str(node.value).strip()
+        return "" if _is_null(node) else str(node.value).strip()
 
     def _list(self, node: yaml.SequenceNode) -> str:
         names = [self._text(each) for each in node.value]
+        if any(map(_is_null, node.value)):
+            raise self._error(node, "An item of this list has no value. Remove it, or quote it.")
         is_plain = names and not any(re.search(r"""[,;\n]|^['"\[]|^$""", name) for name in names)
         return ", ".join(names) if is_plain else json.dumps(names)
 
@@ -218,6 +222,11 @@ class _SettingsReader:
 
     def _error(self, node: Any, problem: str) -> ConfigurationError:
         return ConfigurationError(f"{self._path}, line {_line(node)}: {problem}")
+
+
+def _is_null(node: yaml.ScalarNode) -> bool:
+    """As a name, it would be that of a source which never comes."""
+    return not node.style and node.value in ("~", "null", "Null", "NULL")
 
 
 def _property_key(key: str) -> str:

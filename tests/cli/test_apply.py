@@ -72,6 +72,9 @@ def test_check_writes_nothing_at_all(cli, file, ledger_file):
             "line 11: lake.payments: watermark.source-column 'shart' is not a column",
         ),
         ("    delay: 1h\n", "line 10: lake.payments: watermark.completeness '99.99%' conflicts with"),
+        ("    expected-sources: ~\n", "line 11: 'expected-sources' has no value"),
+        ("    expected-sources: [eu, null]\n", "line 11: An item of this list has no value"),
+        ("\xa0\xa0\xa0\xa0delay: 1h\n", "line 11: It is indented with no-break spaces"),
         ("  lake.nope:\n    event-time-column: ts\n", "line 11: lake.nope"),
     ],
 )
