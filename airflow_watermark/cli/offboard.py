@@ -15,6 +15,7 @@ from airflow_watermark.runtime.offboarding import (
     find_belongings,
     remove_belongings,
 )
+from airflow_watermark.store.ledger.schema import lineage
 from airflow_watermark.store.table import Table
 
 
@@ -86,6 +87,8 @@ def _show(found: Belongings, say: Callable[..., None]) -> None:
         say("  Nothing is stored on or about it.")
     elif found.exists:
         say("  Its watermark, pauses and holds end. Sensors then wait, or follow its writer's watermark.")
+    if lineage.name in found.rows:
+        say("  Any table that is built from it ceases to show as stale for its changes. Repair those first.")
     if found.publisher:
         say(f"  Dag {found.publisher!r} publishes it. If that names the table, take it out first.")
 

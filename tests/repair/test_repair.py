@@ -246,6 +246,21 @@ def test_a_rollback_repeats_those_who_read_its_rows_once_it_is_mended(scene):
     assert scene.mend() == [ELEVEN] and scene.repair(after=600) == []
 
 
+def test_an_offboarded_input_leaves_stale_only_what_has_another_cause(ledger_url, scene, hourly):
+    other = scene.job("other")
+    other.finish("10:00")
+    daily, joined = scene.job("daily", hourly, repair="3d"), scene.job("joined", hourly, other, repair="3d")
+    report, summary = scene.job("report", daily, repair="3d"), scene.job("summary", daily, joined)
+    jobs = [daily, report, joined, summary]
+    assert all(job.run("10:00") for job in jobs)
+    scene.late("09:30")
+    other.finish("10:00")
+    assert scene.table.command("offboard", "--yes")[0] == 0
+    assert [job.partition("10:00").state for job in jobs] == ["ready", "ready", "stale", "stale"]
+    assert viewed(scene, report) == [("ready", True)]
+    assert scene.mend() == [("joined", "10:00")]
+
+
 def test_a_merge_hands_a_change_on(scene):
     scene.fill()
     merged = scene.job("merged", merges=True, repair="3d")

@@ -1,7 +1,7 @@
 """Receipts in the ledger, and the links from them to what their runs built.
 
-Staleness only ever spreads: a receipt stays stale until its run's next one replaces it. So it is stored,
-by whichever transaction causes it, and a reader or a view needs no recursion to find it.
+A receipt stays stale until its run's next one replaces it, or its cause is offboarded. So staleness is
+stored, by whichever transaction causes it, and a reader or a view needs no recursion to find it.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -249,6 +249,35 @@ def _spread(connection: Connection, stale: Sequence[str]) -> None:
         )
         connection.execute(lineage.update().where(*fresh).values(is_stale=True))
         pending += found
+
+
+def remove_links(connection: Connection, which: Any) -> None:
+    """Staleness that had no other cause goes with them, at every level, as no repair could end it."""
+    readers = select(receipts.c.id).where(
+        lineage.c.is_stale,
+        receipts.c.table_id == lineage.c.table_id,
+        _overlaps(receipts, lineage.c.start_ms, lineage.c.end_ms),
+        receipts.c.read_stale,
+    )
+    pending, reached = list(set(connection.scalars(readers.where(which)))), list[list[str]]()
+    connection.execute(lineage.delete().where(which))
+    # All that is downstream first, as tables that are built from each other would keep each other stale.
+    while pending:
+        some, pending = pending[:1000], pending[1000:]
+        reached.append(some)
+        connection.execute(receipts.update().where(receipts.c.id.in_(some)).values(read_stale=False))
+        pending += set(connection.scalars(readers.where(lineage.c.receipt_id.in_(some))))
+        connection.execute(lineage.update().where(lineage.c.receipt_id.in_(some)).values(is_stale=False))
+    has_stale_input = exists().where(
+        lineage.c.is_stale,
+        lineage.c.table_id == receipts.c.table_id,
+        _overlaps(lineage, receipts.c.start_ms, receipts.c.end_ms),
+    )
+    for some in reached:
+        among = receipts.c.id.in_(some)
+        connection.execute(receipts.update().where(among, has_stale_input).values(read_stale=True))
+        is_stale = receipts.c.read_stale | receipts.c.outdated_at.is_not(None)
+        _spread(connection, list(connection.scalars(select(receipts.c.id).where(among, is_stale))))
 
 
 def save_links(connection: Connection, table_id: int, span: Range, inputs: Collection[str]) -> None:

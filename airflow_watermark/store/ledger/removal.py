@@ -12,7 +12,7 @@ from airflow_watermark.model.log import Log
 from airflow_watermark.model.tables import TableRef, is_location, plain_name, ref_from_dict, table_key
 from airflow_watermark.store.codec import decode, encode
 from airflow_watermark.store.ledger.database import Database
-from airflow_watermark.store.ledger.receipts import lock
+from airflow_watermark.store.ledger.receipts import lock, remove_links
 from airflow_watermark.store.ledger.schema import (
     homes,
     ledger,
@@ -86,6 +86,7 @@ def remove_rows(database: Database, keys: RowKeys) -> None:
         # The locks that a publisher and a sensor take, in their order.
         connection.execute(tables.update().where(rows_of(tables, keys)).values(version=tables.c.version))
         lock(connection)
+        remove_links(connection, rows_of(lineage, keys))
         for table in _ORDER:
             connection.execute(table.delete().where(rows_of(table, keys)))
         _clear_pointers(connection, keys.identities)
