@@ -9,7 +9,7 @@ from typing import Any
 from airflow.sdk import get_current_context
 
 from airflow_watermark._clock import now_millis
-from airflow_watermark.exceptions import UnavailableError, WatermarkError
+from airflow_watermark.exceptions import UnavailableError, WatermarkError, WrongLedgerError
 from airflow_watermark.model.receipts import Receipt, RunKey
 from airflow_watermark.model.results import PublishResult
 from airflow_watermark.model.tables import TableRef
@@ -76,7 +76,7 @@ def publish_output(
     for _ in range(_ATTEMPTS - 1 if builder.needs_ledger else 0):
         try:
             return _publish(session, ref, action, publisher, builder)
-        except UnavailableError as error:
+        except (UnavailableError, WrongLedgerError) as error:
             log.warning("%s is published again in %g s: %s", ref.table, _PAUSE, error)
             time.sleep(_PAUSE)
     return _publish(session, ref, action, publisher, builder)

@@ -1,5 +1,7 @@
+import time
 from contextlib import nullcontext
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from airflow.sdk import DAG, BaseOperator
@@ -8,14 +10,15 @@ from sqlalchemy import func, select
 
 from airflow_watermark.model.receipts import StateCounts
 from airflow_watermark.operators import PublishWatermarkOperator, RepairOperator
-from airflow_watermark.runtime import repair
+from airflow_watermark.runtime import lineage, repair
 from airflow_watermark.runtime.compat import AirflowFailException, AirflowSkipException
 from airflow_watermark.store.ledger import repairs, schema
 from airflow_watermark.store.ledger.events import load_events
 from airflow_watermark.store.ledger.fleet import load_state_counts
-from airflow_watermark.store.ledger.location import open_ledger
+from airflow_watermark.store.ledger.location import VARIABLE, open_ledger
 from tests.support.lake import at, rows
 from tests.support.tasks import context
+from tests.support.users import run
 from tests.support.writers import HOMES
 
 TEN, ELEVEN = ("hourly", "10:00"), ("hourly", "11:00")
@@ -259,6 +262,29 @@ def test_an_offboarded_input_leaves_stale_only_what_has_another_cause(ledger_url
     assert [job.partition("10:00").state for job in jobs] == ["ready", "ready", "stale", "stale"]
     assert viewed(scene, report) == [("ready", True)]
     assert scene.mend() == [("joined", "10:00")]
+
+
+def test_a_repair_goes_on_through_a_move_of_the_ledger(scene, hourly, tmp_path, monkeypatch):
+    daily = scene.job("daily", hourly, hours=2, repair="3d")
+    assert daily.run("11:00")
+    scene.late("09:30")
+    assert scene.repair() == [TEN] and hourly.wait("10:00")
+    new = f"sqlite:///{tmp_path}/new.db"
+    assert run("ledger", "copy", "--to", new)[0] == 0
+    assert not daily.sensor.poke(daily.context("11:00"))
+
+    def point_at_the_copy(seconds):
+        assert not pauses
+        pauses.append(seconds)
+        monkeypatch.setenv(VARIABLE, new)
+        scene.after(10)
+        monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 3600)
+
+    pauses = []
+    monkeypatch.setattr(lineage, "time", SimpleNamespace(sleep=point_at_the_copy))
+    hourly.finish("10:00")
+    assert pauses and [scene.mend(), scene.mend(after=600)] == [[("daily", "11:00")], []]
+    assert daily.partition("11:00").state == "ready"
 
 
 def test_a_merge_hands_a_change_on(scene):
