@@ -13,7 +13,7 @@ from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.boundaries import Boundaries
 from airflow_watermark.model.status import Status, time_of
 from airflow_watermark.model.tables import TableRef
-from airflow_watermark.model.times import iso, show_time, to_millis
+from airflow_watermark.model.times import EARLIEST, iso, show_time, to_millis
 from airflow_watermark.runtime.compat import AirflowFailException
 from airflow_watermark.runtime.connections import open_session
 from airflow_watermark.runtime.link import Role, WatermarkLink
@@ -80,7 +80,7 @@ class PartitionRelayOperator(BaseOperator):
         if cursor != stored:
             # Before any run, or a crash would let the next attempt choose a later beginning.
             save_cursor(self._consumer, cursor, self._partitioning.ref)
-        elif watermark < cursor.next:
+        elif max(watermark, self._overdue(status)) < cursor.next:
             self.log.warning(
                 "Runs continue from %s, which is past the watermark. If it was reset and the table repaired, "
                 "clear the runs since %s: they will wait for it again.",
@@ -94,6 +94,11 @@ class PartitionRelayOperator(BaseOperator):
             if gaps and stored:
                 # Never retried, even after a fault: the next attempt would succeed, and hide the gap.
                 raise AirflowFailException(" ".join([*gaps, "Later partitions run as usual."]))
+
+    def _overdue(self, status: Status) -> int:
+        """The partitions that end by then are past their deadline."""
+        deadline = self._terms.deadline
+        return EARLIEST if deadline is None else to_millis(status.checked_at) - deadline
 
     def _has_ended(self, start: int) -> bool:
         return self._latest is not None and start > self._latest
@@ -115,9 +120,7 @@ class PartitionRelayOperator(BaseOperator):
     ) -> list[str]:
         created: list[str] = []
         room = self._max_queued_runs - runs.queued()
-        deadline = self._terms.deadline
-        overdue = watermark if deadline is None else to_millis(status.checked_at) - deadline
-        for end in boundaries.between(cursor.next, max(latest_released_end(status), overdue)):
+        for end in boundaries.between(cursor.next, max(latest_released_end(status), self._overdue(status))):
             start = cursor.next
             if self._has_ended(start):
                 self.log.info("Partitions from %s are past the Dag's end_date.", show_time(start))
