@@ -11,8 +11,8 @@ from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.tables import TableRef, ref_arguments
 from airflow_watermark.model.times import iso, parse_instant, to_millis
 from airflow_watermark.runtime.connections import open_session
+from airflow_watermark.runtime.gate import PartitionGate
 from airflow_watermark.sensors._base import WatermarkSensor
-from airflow_watermark.sensors._target import PartitionGate
 from airflow_watermark.status.partitioning import Partitioning
 from airflow_watermark.status.readiness import WaitTarget
 

@@ -12,7 +12,8 @@ from airflow.sdk import BaseOperator
 from airflow_watermark._clock import now_millis
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.tables import IcebergTable, TableRef, parse_refs, ref_from_dict
-from airflow_watermark.model.times import DAY, MINUTE, parse_duration
+from airflow_watermark.model.times import DAY, MINUTE, parse_duration, to_datetime
+from airflow_watermark.runtime.gate import gate_of
 from airflow_watermark.runtime.link import Role, WatermarkLink
 from airflow_watermark.runtime.publishing import Publisher
 
@@ -69,12 +70,20 @@ class TableOperator(BaseOperator):
         return Publisher(self.dag_id, self.task_id)
 
 
+def find_interval(context: Mapping[str, Any]) -> tuple[datetime, datetime] | None:
+    """The run's partition under ``run_per_partition``, or else its data interval, if that has a length."""
+    if gate := gate_of(context.get("dag")):
+        first, last = gate.partition_of(context["dag_run"])
+        return to_datetime(first), to_datetime(last)
+    start, end = context.get("data_interval_start"), context.get("data_interval_end")
+    return (start, end) if start and end and start < end else None
+
+
 def run_interval(context: Mapping[str, Any], table: str, arguments: str) -> tuple[datetime, datetime]:
     """``arguments`` names those that the task could be given instead."""
-    start, end = context.get("data_interval_start"), context.get("data_interval_end")
-    if start is None or end is None or start >= end:
+    if (interval := find_interval(context)) is None:
         raise ConfigurationError(
             f"{table}: this run's data interval is missing or has no length, so it does not say what the run "
             f"writes. Schedule the Dag with a CronDataIntervalTimetable, or pass {arguments}."
         )
-    return start, end
+    return interval

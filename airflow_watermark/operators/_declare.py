@@ -12,7 +12,7 @@ from airflow_watermark.model.holds import Range
 from airflow_watermark.model.results import PublishResult, result_entry
 from airflow_watermark.model.tables import TableRef, renderable
 from airflow_watermark.model.times import from_template, parse_instant
-from airflow_watermark.operators._base import TableOperator, run_interval
+from airflow_watermark.operators._base import TableOperator, find_interval, run_interval
 from airflow_watermark.operators._events import announce
 from airflow_watermark.runtime import openlineage
 from airflow_watermark.runtime.connections import open_session
@@ -71,8 +71,7 @@ class DeclareWatermarkOperator(TableOperator):
 
         ref = self._only_ref()
         start, through = self._interval(context, ref.table)
-        first, last = context.get("data_interval_start"), context.get("data_interval_end")
-        run = Range(parse_instant(first), parse_instant(last)) if first and last and first < last else None
+        run = Range(*map(parse_instant, interval)) if (interval := find_interval(context)) else None
         action = partial(declare, through=through, start=start, settings=self.settings, run=run)
         result = publish_output(
             open_session(ref),

@@ -1,6 +1,5 @@
 """Works out which instant a sensor waits for."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from datetime import UTC, datetime, tzinfo
 from typing import Any
@@ -10,6 +9,7 @@ import pendulum
 from airflow_watermark.exceptions import ConfigurationError
 from airflow_watermark.model.boundaries import Boundaries, parse_granularity
 from airflow_watermark.model.times import MaybeUtc, parse_instant, show_time, to_datetime, to_millis
+from airflow_watermark.runtime.gate import gate_of
 
 _MAPPER_PERIODS = {
     "StartOfHourMapper": {"hours": 1},
@@ -23,14 +23,6 @@ _MAPPER_PERIODS = {
 _ROLLUP_WINDOWS = {name: name.removeprefix("StartOf").replace("Mapper", "Window") for name in _MAPPER_PERIODS}
 #: What ``strptime`` gives for a key that has no year.
 _YEAR_LEFT_OUT = 1900
-
-
-class PartitionGate(ABC):
-    """A task that knows its run's partition. The Dag's other sensors take that as their default target."""
-
-    @abstractmethod
-    def partition_of(self, run: Any) -> tuple[int, int]:
-        """Its start and end, in epoch ms."""
 
 
 def find_target(
@@ -52,7 +44,7 @@ def find_target(
         boundaries = Boundaries(parse_granularity(floor_target, what="floor_target"), zone)
         _check_zone(context.get("dag"), boundaries, target)
         floored = boundaries.floor(target)
-        if start is not None and start < floored < target and _gate(context.get("dag")):
+        if start is not None and start < floored < target and gate_of(context.get("dag")):
             raise ConfigurationError(
                 f"floor_target gives {show_time(floored)} in the Dag's zone ({zone}), but "
                 f"this run's partition ends at {show_time(target)}. Leave floor_target out."
@@ -77,14 +69,9 @@ def _check_zone(dag: object, boundaries: Boundaries, target: int) -> None:
         )
 
 
-def _gate(dag: object) -> PartitionGate | None:
-    """The first task of ``run_per_partition``, if the Dag has one."""
-    return next((task for task in getattr(dag, "tasks", ()) if isinstance(task, PartitionGate)), None)
-
-
 def _run_period(context: Mapping[str, Any]) -> tuple[int | None, int]:
     dag, run = context.get("dag"), context.get("dag_run")
-    if gate := _gate(dag):
+    if gate := gate_of(dag):
         # Such a run's data interval may lie at its partition's start.
         return gate.partition_of(run)
     if (key := getattr(run, "partition_key", None)) is not None:
