@@ -3,7 +3,7 @@
 from airflow_watermark.hooks.iceberg import IcebergWatermarkHook
 from airflow_watermark.store.setting_values import parse_foreign
 from demo.processes import wait_until
-from tests.engines.connect import sunk_topic
+from tests.engines.connect import kafka_broker, sunk_topic
 from tests.engines.sensing import iceberg_released
 from tests.support.lake import at
 
@@ -30,7 +30,8 @@ def test_the_sensor_follows_the_slowest_partition(lake, tmp_path):
 
         return wait_until(landed_together, "one commit of all the records")[0]
 
-    with sunk_topic(tmp_path, lake, "lake.orders", partitions=3) as topic:
+    with kafka_broker(tmp_path) as broker:
+        topic = sunk_topic(broker, lake, "lake.orders", partitions=3)
         assert commit({0: "09:10", 1: "09:30"}) is None
         assert iceberg_released() is None
 
