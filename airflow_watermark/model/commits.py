@@ -134,6 +134,10 @@ class Kind(StrEnum):
 UNLISTED = "unlisted"
 
 
+#: A note that names the streaming job whose checkpoint a commit is, even one with no rows.
+STREAMING_JOB = "streaming-job"
+
+
 class CommitKey(NamedTuple):
     """Names a commit for good. An id alone does not: Paimon gives ids out again after a rollback."""
 

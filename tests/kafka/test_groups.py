@@ -52,11 +52,23 @@ def test_connects_offsets_count_once_its_coordinator_has_passed_them(fed, topic,
 
 
 def test_any_other_writers_offsets_count_after_two_of_its_commits(fed, topic, cluster):
-    table = fed("paimon", kafka_group="other")
+    table = fed("delta", kafka_group="other")
     table.write(topic.send("09:10"), "09:15")
     cluster.commit("other", {(topic.name, 0): 1})
     assert table.publish(now="10:00").watermark is None
     table.write(topic.send("10:05"), "10:06")
     assert table.publish().watermark is None
     table.write(topic.send("10:10"), "10:11")
+    assert watermark(table.publish()) == "10:00"
+
+
+def test_on_paimon_the_empty_commits_of_the_writer_count_and_no_other_jobs_do(fed, topic, cluster):
+    table = fed("paimon", kafka_group="keyed")
+    table.write(topic.send("09:10"), "09:15")
+    cluster.commit("keyed", {(topic.name, 0): 1})
+    table.publish(now="10:00")
+    for job in ({"commitUser": "compaction"}, {"commitUser": "compaction"}, {}):
+        table.write([], **job)
+    assert table.publish().watermark is None
+    table.write([])
     assert watermark(table.publish()) == "10:00"

@@ -87,4 +87,4 @@ def sink_of(writer):
     table.types = {"ts": table.types["ts"], "topic": "STRING", "part": "INT", "off": "BIGINT"}
     table.names = {name: name for name in table.types}
     table.alter()
-    return lambda rows: table.append(as_table(rows))
+    return lambda rows, **more: table.append(as_table(rows), **more) if rows else table.commit_nothing(**more)

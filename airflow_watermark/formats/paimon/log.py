@@ -18,7 +18,7 @@ from airflow_watermark.formats.paimon.metadata import Snapshot, malformed
 from airflow_watermark.formats.paimon.schema import PaimonSchema
 from airflow_watermark.formats.paimon.table import ReadCache, TableMetadata
 from airflow_watermark.model.abilities import CompactingLog
-from airflow_watermark.model.commits import Anchor, CommitKey, Entry, Kind, Position, Retention
+from airflow_watermark.model.commits import STREAMING_JOB, Anchor, CommitKey, Entry, Kind, Position, Retention
 from airflow_watermark.model.log import DataFile, Field
 
 if TYPE_CHECKING:
@@ -281,7 +281,7 @@ class PaimonLog(DirectoryLog, CompactingLog):
 
     def _entry(self, snapshot: Snapshot, parent: int | None) -> Entry:
         self._snapshots[key := _key(snapshot)] = snapshot
-        return Entry(key, parent)
+        return Entry(key, parent, {STREAMING_JOB: snapshot.writer} if snapshot.is_checkpoint else {})
 
     def _snapshot(self, entry: Entry) -> Snapshot:
         snapshot = self._snapshots.get(entry.key) or self.table.snapshot(entry.id)

@@ -37,6 +37,8 @@ class Snapshot:
     writer: str
     #: It brings a streaming job's rows. A batch's commit has the highest identifier.
     is_streamed: bool
+    #: The same, with or without rows.
+    is_checkpoint: bool
     #: It names the table's deletion vectors, among other indexes.
     index_manifest: str
     #: With row tracking: every row so far has a lower id.
@@ -76,6 +78,7 @@ def parse_snapshot(document: object, where: str, expected_id: int | None = None)
         manifest_lists=tuple(str(fields.get(key) or "") for key in ("baseManifestList", "deltaManifestList")),
         rows=rows,
         writer=str(fields.get("commitUser") or ""),
+        is_checkpoint=fields.get("commitKind") == "APPEND" and not is_batch,
         is_streamed=fields.get("commitKind") == "APPEND" and added != 0 and not is_batch,
         index_manifest=str(fields.get("indexManifest") or ""),
         next_row_id=next_row_id,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from airflow_watermark.commits.reader import CommitReader
-from airflow_watermark.model.commits import Entry, Kind
+from airflow_watermark.model.commits import STREAMING_JOB, Entry, Kind
 from airflow_watermark.model.holds import Range
 from airflow_watermark.model.kafka import Brokers, KafkaSource, Sample
 from airflow_watermark.policies.kafka.progress import GroupOffsets, Progress
@@ -22,6 +22,9 @@ _MOST_UNCONFIRMED = 20
 def note_writer(commits: CommitReader, progress: Progress, group: str) -> None:
     """Which kind of writer the table has. That stays known when its commits have expired."""
     if commits.state.table.ref.format != "iceberg":
+        named = (entry for entry in islice(commits, _SEARCHED) if STREAMING_JOB in entry.notes)
+        jobs = (entry.notes[STREAMING_JOB] for entry in named if commits.kind(entry).adds_rows)
+        progress.job = next(jobs, progress.job)
         return
     for entry in islice(commits, _SEARCHED):
         for key in entry.notes:
@@ -70,6 +73,8 @@ def follow_group(
 def _count_writes(commits: CommitReader, entries: Sequence[Entry], progress: Progress) -> int:
     if progress.has_checkpoints:
         return len({entry.notes[_CHECKPOINT] for entry in entries if _CHECKPOINT in entry.notes})
+    if progress.job:  # A job that compacts the table makes empty commits too.
+        return sum(entry.notes.get(STREAMING_JOB) == progress.job for entry in entries)
     writes = (entry for entry in entries if commits.kind(entry) in (Kind.APPEND, Kind.UPSERT))
     return len(list(islice(writes, _LATER_COMMITS)))
 

@@ -1,6 +1,6 @@
 """What Kafka proves of a table: the time that it is drained through, and the offsets that it has lost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
@@ -202,7 +202,8 @@ def check_topics(commits: CommitReader, brokers: Brokers) -> None:
     entries = list(islice(commits, _TRIED))
     if source.group:
         why = misfit(sample.committed.items(), sample, holder=f"group {source.group!r}")
-        why = why or _unread_topic(source, sample, [key.topic for key in sample.committed], entries)
+        if not why and any(commits.kind(entry).adds_rows for entry in entries):  # Its writer has started.
+            why = _unread_topic(source, sample)
     else:
         runs = next(filter(None, (runs_of(commits, entry) for entry in entries)), Runs())
         why = misfit_of_runs(runs, sample)
@@ -211,9 +212,10 @@ def check_topics(commits: CommitReader, brokers: Brokers) -> None:
         raise ConfigurationError(f"Its topic does not fit: {why}. Check watermark.kafka-topic{also}.")
 
 
-def _unread_topic(source: KafkaSource, sample: Sample, read: Sequence[str], entries: Sequence[object]) -> str:
-    unread = {key.topic for key, extent in sample.extents.items() if extent.end} - set(read)
-    if entries and (unread or not read):
+def _unread_topic(source: KafkaSource, sample: Sample) -> str:
+    read = {key.topic for key in sample.committed}
+    unread = {key.topic for key, extent in sample.extents.items() if extent.end} - read
+    if unread or not read:
         return f"group {source.group!r} has no offsets in topic {min(unread or source.topics)!r}"
     return ""
 

@@ -80,6 +80,8 @@ class Progress(msgspec.Struct, kw_only=True):
     #: Whether the writer's commits carry Flink's checkpoint ids, and Kafka Connect's control topic.
     has_checkpoints: bool = False
     control_topic: str | None = None
+    #: Where commits name their streaming job: the last one that wrote rows.
+    job: str | None = None
     unconfirmed: list[GroupOffsets] = []
 
     def by_key(self) -> dict[KafkaPartition, PartitionProgress]:
