@@ -3,4 +3,4 @@
 
 test-faults: .venv/dev
 	.ci/packages initdb
-	$(BIN)/pytest tests/faults
+	$(BIN)/pytest -n 2 --dist loadfile tests/faults

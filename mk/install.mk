@@ -1,8 +1,11 @@
 # Installs as users do, and tests on older releases of Airflow. `make test` covers the newest.
 AIRFLOW_VERSIONS := 3.1 3.2
 AIRFLOW_PINS := tests/install/constraints
-AIRFLOW_TESTS := tests/test_package.py $(addprefix tests/,hooks sensors triggers operators assets ui daemons) \
-	$(addprefix tests/cli/test_,main.py reading.py delta.py)
+# What meets Airflow's own interfaces. Of the tests with daemons: deferring, scheduling, records and the page.
+AIRFLOW_TESTS := tests/test_package.py $(addprefix tests/,hooks sensors triggers operators assets ui) \
+	$(addprefix tests/cli/test_,main.py delta.py) tests/repair/test_terms.py $(addprefix tests/daemons/test_, \
+	sensors.py::test_deferred_sensors_log_each_change_survive_a_triggerer_restart_and_wake scheduling.py \
+	monitoring.py page.py::test_tables_are_found_with_no_registration page.py::test_dag_level_permissions)
 RESOLVE := $(BIN)/uv pip compile --quiet --system-certs --python $(BIN)/python --no-header --no-annotate
 
 .PHONY: test-install test-airflow-versions airflow-constraints

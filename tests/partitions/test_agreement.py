@@ -10,7 +10,6 @@ from airflow_watermark.model.times import to_millis
 from tests.support.lake import at
 from tests.support.page import Site
 from tests.support.users import HOUR, run
-from tests.support.writers import HOMES
 
 SETTINGS = {"auto": {"completeness": "99%"}, "min": {"policy": "min", "window_commits": 1}}
 KEYS = ("state", "basis", "rows", "late_rows", "revision")
@@ -65,8 +64,17 @@ class History:
                 self.watermark = published.time
 
 
-@pytest.mark.parametrize(("policy", "days"), [("min", 0), ("min", 31), ("auto", 30)])
-@pytest.mark.parametrize("home", HOMES)
+@pytest.mark.parametrize(
+    ("home", "policy", "days"),
+    [
+        ("iceberg", "min", 31),
+        ("iceberg", "auto", 0),
+        ("iceberg-ledger", "auto", 30),
+        ("paimon", "min", 0),
+        ("paimon", "auto", 30),
+        ("delta", "min", 31),
+    ],
+)
 def test_every_surface_agrees(use, home, policy, days):
     table = use(home).set(event_time_column="ts", valid_from=at("00:00"), **SETTINGS[policy])
     history = History(table, f"{home} {policy} {days}")

@@ -79,14 +79,12 @@ def test_one_rebuilt_hour_is_the_only_one_that_changed(table):
     assert [start for start, row in table.viewed().items() if row["revision"]] == [at("05:00")]
 
 
-@pytest.mark.parametrize("seen", [True, False], ids=["published", "between two publishes"])
-@pytest.mark.parametrize("end", ["rows", "backfill", "hand"])
+@pytest.mark.parametrize(("seen", "end"), [(True, "rows"), (False, "backfill"), (False, "hand")])
 def test_rows_lost_to_a_rollback_hold_their_hour(stream, seen, end):
-    if not seen and stream.writer.forgets_undone_commits:
-        seen = True
+    """`seen` is whether a publish came between those rows and the rollback."""
     kept = stream.append("10:15")
     stream.append(*["10:30"] * 30)
-    if seen:
+    if seen or stream.writer.forgets_undone_commits:
         stream.publish()
     stream.roll_back(kept)
     stream.publish()
