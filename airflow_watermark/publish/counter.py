@@ -33,7 +33,8 @@ _MOST_RELEASED = 10_000
 #: Partitions that one uncounted span may mark as unsure.
 _MOST_MARKED = 200
 _NONE: Sequence[PartitionRecord] = ()
-_NO_ROWS = {"rows": 0, "late_rows": 0, "changed_rows": 0, "maybe_late_rows": 0, "exact": True}
+_COUNTS = ("rows", "late_rows", "changed_rows", "maybe_late_rows", "backfilled_rows", "backfilled_changes")
+_NO_ROWS = {**dict.fromkeys(_COUNTS, 0), "exact": True}
 
 
 def is_ahead_of(memory: Memory, state: TableState) -> bool:
@@ -160,9 +161,8 @@ class PartitionCounter:
                 )
                 self._mark_gap(commits.time_of(entry))
                 continue
-            found += (
-                shares := list(self._shares(commits, summary, commits.kind(entry), entry.key, low, high))
-            )
+            shares, backfilled = self._shares(commits, summary, commits.kind(entry), entry.key, low, high)
+            found += shares + backfilled
             for share in shares if entry.key in new else ():
                 rows = max(share.rows + share.changed_rows, share.late_rows + share.maybe_late_rows, 1)
                 self._revisions.append(Revision(Range(share.start, share.end), entry.position, rows))
@@ -200,9 +200,10 @@ class PartitionCounter:
             [
                 share
                 for each in undone
-                for share in self._shares(
+                for some in self._shares(
                     commits, each.summary or Summary(), each.kind, each.key, 0, open_from
                 )
+                for share in some
             ],
             -1,
         )
@@ -211,12 +212,28 @@ class PartitionCounter:
 
     def _shares(
         self, commits: CommitReader, whole: Summary, kind: Kind, key: CommitKey, low: int, high: int
-    ) -> Iterator[PartitionRecord]:
-        """What a commit adds to the partitions between ``low`` and ``high``."""
+    ) -> tuple[list[PartitionRecord], list[PartitionRecord]]:
+        """What a commit adds to the partitions between ``low`` and ``high``: live, and for a backfill."""
         spans = commits.without_backfill(whole, key).spans
         if self._state.settings.policy == "counts":  # A backfill's rows help to prove an open partition.
             released = self._history.watermark_at(key.position) or EARLIEST
             spans = tuple(span for span in whole.spans if span.low >= released or span in spans)
+        live = set(spans)
+        loaded = [span for span in whole.spans if span not in live]
+        return list(self._shares_of(spans, kind, key, low, high)), [
+            PartitionRecord(
+                each.start,
+                each.end,
+                exact=each.exact,
+                backfilled_rows=each.rows,
+                backfilled_changes=each.changed_rows,
+            )
+            for each in self._shares_of(loaded, kind, key, low, high)
+        ]
+
+    def _shares_of(
+        self, spans: Sequence[Span], kind: Kind, key: CommitKey, low: int, high: int
+    ) -> Iterator[PartitionRecord]:
         low, by_start = max(low, self._now - KEEP_PARTITIONS), dict[int, PartitionRecord]()
         for span in spans:
             for partition, rows, known in self._parts(span) if span.high >= low else ():
@@ -398,5 +415,7 @@ def _added(record: PartitionRecord, share: PartitionRecord, sign: int) -> Partit
         late_rows=max(record.late_rows + sign * share.late_rows, 0),
         changed_rows=max(record.changed_rows + sign * share.changed_rows, 0),
         maybe_late_rows=max(record.maybe_late_rows + sign * share.maybe_late_rows, 0),
+        backfilled_rows=max(record.backfilled_rows + sign * share.backfilled_rows, 0),
+        backfilled_changes=max(record.backfilled_changes + sign * share.backfilled_changes, 0),
         exact=record.exact and share.exact,
     )

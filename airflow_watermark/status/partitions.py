@@ -162,9 +162,9 @@ def describe_partition(
                 state=readiness.state,
                 basis=basis,
                 reason=_reason(status, span, readiness, record, history),
-                rows=record.rows if is_counted else None,
+                rows=record.rows + record.backfilled_rows if is_counted else None,
                 late_rows=record.late_rows if is_counted else None,
-                changed_rows=record.changed_rows if is_counted else None,
+                changed_rows=record.changed_rows + record.backfilled_changes if is_counted else None,
                 revision=record.revision,
             )
         )

@@ -107,6 +107,9 @@ class PartitionRecord(NamedTuple):
     basis: str | None = None
     #: How often it has changed since its release.
     revision: int = 0
+    #: What backfills appended and changed. It is kept apart, or it would water down the share of late rows.
+    backfilled_rows: int = 0
+    backfilled_changes: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -84,5 +84,5 @@ def lines_of(
         is_counted = each.rows is not None and not record.gap and not is_unseen
         # Each partition that the watermark passes gets a record, but for those before its first value.
         is_before = is_released and is_counted and start not in records and (first is None or end <= first)
-        is_exact = record.exact and not record.gap and not record.changed_rows
+        is_exact = record.exact and not record.gap and not (record.changed_rows or record.backfilled_changes)
         yield PartitionLine(start, end, each, is_exact, is_counted, record.maybe_late_rows, is_before)

@@ -32,7 +32,7 @@ class History:
 
     def append(self, times):
         self.head = self.table.append(*times, now=self.table.now)
-        self.rows.update(hour_of(time) for time in times if hour_of(time) != self.backfill)
+        self.rows.update(map(hour_of, times))
         self.touched |= set(map(hour_of, times))
 
     def stream(self):

@@ -200,3 +200,19 @@ def test_a_release_by_hand_does_not_pass_the_rows_that_a_later_rollback_takes(ta
     assert not table.goes("10:00") and "a rollback removed 2 rows" in table.partition("10:00").reason
     table.hook.release(table.name, at("10:00"), at("11:00"), reason="those were test rows")
     assert not table.publish("12:30").held and table.goes("10:00")
+
+
+def test_a_backfills_rows_are_counted_but_do_not_water_down_the_late_share(use):
+    table = use("delta").set(event_time_column="ts", window_commits=1)
+    for time in ("08:30", "09:10", "11:05"):
+        table.publish(time)
+    table.publish("09:20", now="11:10")
+    before = run("report", table.name)[1][0]["late_share"]
+    table.hook.begin_backfill(table.name, at("09:00"), at("11:00"))
+    table.publish("09:30", "09:31", "10:30", now="11:15")
+    table.hook.end_backfill(table.name, at("09:00"), at("11:00"))
+    assert [(each.rows, each.late_rows) for each in map(table.partition, ("09:00", "10:00"))] == [
+        (4, 1),
+        (1, 0),
+    ]
+    assert run("report", table.name)[1][0]["late_share"] == before > 0

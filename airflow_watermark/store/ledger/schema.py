@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text
 
 #: The newest revision, and Alembic's table of the one in force.
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "watermark_schema"
 
 metadata = MetaData()
@@ -69,6 +69,8 @@ partitions = Table(
     Column("goal", Float),
     Column("basis", Text),
     Column("revision", Integer, nullable=False, server_default="0"),
+    Column("backfilled_rows", BigInteger, nullable=False, server_default="0"),
+    Column("backfilled_changes", BigInteger, nullable=False, server_default="0"),
     sqlite_with_rowid=False,
 )
 
