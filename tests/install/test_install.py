@@ -9,8 +9,14 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import sqlalchemy
 
+from airflow_watermark.store.ledger.grants import GRANTS
+from airflow_watermark.store.ledger.schema import metadata
+from tests.support import one_task_workers
 from tests.support.airflow import PRELOAD, Airflow
+from tests.support.delta import Delta
+from tests.support.lake import Lake
 
 NAME = "airflow-provider-watermark"
 UV = Path(sys.executable).with_name("uv")
@@ -49,6 +55,37 @@ sensor = IcebergWatermarkSensor(
 before = bool(sensor.poke({}))
 PublishWatermarkOperator(task_id="publish", table="lake.orders").execute({})
 print(json.dumps({"package": airflow_watermark.__file__, "before": before, "after": sensor.execute({})}))
+"""
+FLEET_DAGS = """
+from airflow.sdk import DAG
+
+from airflow_watermark.operators import LateDataOperator, PublishWatermarkOperator
+from airflow_watermark.sensors.multi import MultiTableWatermarkSensor
+from airflow_watermark.tables import DeltaLakeTable, IcebergTable
+
+clicks = DeltaLakeTable({clicks!r})
+
+with DAG("consumer"):
+    MultiTableWatermarkSensor(
+        task_id="wait",
+        tables=[IcebergTable("lake.orders"), clicks],
+        target_time="2026-03-01T11:00Z",
+        deferrable=True,
+        poke_interval=1,
+        repair="1d",
+    )
+
+with DAG("publisher"):
+    PublishWatermarkOperator(task_id="lake", namespace="lake", settings={{"window-commits": 1}})
+    PublishWatermarkOperator(task_id="clicks", table=clicks) >> LateDataOperator(task_id="late", table=clicks)
+"""
+FLEET_SETTINGS = """
+tables:
+  lake.orders:
+    event-time-column: ts
+  ./clicks:
+    event-time-column: ts
+    window-commits: 1
 """
 
 pytestmark = pytest.mark.timeout(1200)
@@ -99,13 +136,13 @@ def install(repository, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     folder = tmp_path / "environment"
 
-    def install_from(url):
+    def install_from(url, extras="sqlite", *others):
         run(UV, "venv", "--python", sys.executable, folder)
         # Every dependency must come as a wheel. Only this package may be built, and no compiler would answer.
         binaries = ["--only-binary", ":all:", *["--no-binary", NAME] * url.startswith("git+")]
         run(
             *(UV, "pip", "install", "--system-certs", "--python", folder / "bin" / "python", *binaries),
-            *("-c", repository / "constraints.txt", f"{NAME}[sqlite] @ {url}"),
+            *("-c", repository / "constraints.txt", f"{NAME}[{extras}] @ {url}", *others),
             env=os.environ | dict.fromkeys(("CC", "CXX", "RUSTC", "CARGO"), "false"),
         )
         return folder / "bin"
@@ -145,3 +182,93 @@ def test_the_wheel_publishes_a_watermark_and_wakes_a_deferred_sensor(install, wh
         assert Path(where["package"]).is_relative_to(programs.parent)
         assert not where["openlineage"]  # So none of the above needed it.
         assert "watermark" in json.dumps(airflow.api.items("plugins", "plugins")).lower()
+
+
+class SeveralMachines(Airflow):
+    """Each daemon, each task and each command has a home of its own. Only logs and Dags are shared."""
+
+    def __init__(self, home, programs, database_url):
+        home.mkdir()
+        shutil.copy(one_task_workers.__file__, home)
+        env = {
+            "PYTHONPATH": str(home),
+            "AIRFLOW__CORE__EXECUTOR": "one_task_workers.OneTaskWorkers",
+            "AIRFLOW__LOGGING__BASE_LOG_FOLDER": str(home / "logs"),
+        }
+        super().__init__(home, python=programs / "python", database_url=database_url, env=env)
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
+        self._programs, self.own_env = programs, {}
+
+    def _spawn(self, name, *arguments):
+        shared = self.env
+        self.env = self._on_machine(name)
+        try:
+            return super()._spawn(name, *arguments)
+        finally:
+            self.env = shared
+
+    def command(self, *words):
+        return json.loads(
+            run(self._programs / "airflow-watermark", *words, "--json", env=self._on_machine("admin"))
+        )
+
+    def _on_machine(self, name):
+        (home := self.home / "machines" / name).mkdir(parents=True, exist_ok=True)
+        return {**self.env, "AIRFLOW_HOME": str(home), **self.own_env.get(name, {})}
+
+
+def test_the_deployment_page_on_several_machines(install, wheel, postgres, tmp_path):
+    programs = install(wheel.as_uri(), "delta,postgres", "asyncpg")
+    lake, clicks = Lake(tmp_path / "lake", uri=postgres.create_database()), Delta(tmp_path / "clicks")
+    for name in ("lake.orders", "lake.new"):
+        lake.create(name, event_time_column=None, window_commits=None)
+    lake.append("11:20")
+    clicks.append("11:20")
+    (settings := tmp_path / "watermarks.yaml").write_text(FLEET_SETTINGS)
+    ledger = sqlalchemy.create_engine(postgres.create_database(), poolclass=sqlalchemy.NullPool)
+
+    def execute(sql, role=None):
+        url = ledger.url.set(username=role) if role else ledger.url
+        with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).begin() as connection:
+            result = connection.exec_driver_sql(sql)
+            return result.scalars().all() if result.returns_rows else None
+
+    def uri(role):
+        return str(ledger.url.set(drivername="postgres", username=f"watermark_{role}"))
+
+    before, after = GRANTS.split("\n\n")
+    execute(
+        "".join(f"CREATE ROLE watermark_{role} LOGIN;" for role in ("publisher", "sensor", "reader")) + before
+    )
+    airflow = SeveralMachines(tmp_path / "airflow", programs, postgres.create_database())
+    airflow.own_env["triggerer"] = {"AIRFLOW_CONN_WATERMARK_LEDGER": uri("sensor")}
+    with airflow:
+        airflow.add_dag_file("fleet.py", FLEET_DAGS.format(clicks=clicks.path))
+        airflow.add_connection("iceberg_default", "iceberg", {"type": "sql", **lake.options})
+        airflow.cli("connections", "add", "watermark_ledger", "--conn-uri", uri("publisher"))
+        assert [each["applied"] for each in airflow.command("apply", settings, "--yes")] == [True, True]
+        execute(after)
+
+        airflow.wait_for_dags("consumer", "publisher")
+        waiting = airflow.api.trigger("consumer")
+        airflow.wait_for_task("consumer", waiting, "wait", "deferred")
+        published = airflow.api.trigger("publisher")
+        for task in ("lake", "clicks", "late"):
+            airflow.wait_for_task("publisher", published, task, "success")
+        airflow.wait_for_task("consumer", waiting, "wait", "success")
+
+        states = {each["table"]: each["state"] for each in airflow.api.xcom("publisher", published, "lake")}
+        assert states == {"lake.orders": "advancing", "lake.new": "not set up"}
+        ready = "SELECT table_name FROM watermark_current WHERE watermark = '2026-03-01 11:00+00'"
+        assert set(execute(ready, "watermark_reader")) == {"lake.orders", clicks.path}
+        assert execute("SELECT dag_id FROM watermark_receipts") == ["consumer"] * 2
+        homes = [line for line in airflow.daemon_log("scheduler").splitlines() if "worker's home had" in line]
+        assert len(homes) >= 4
+        assert "watermarks.db" not in str([homes, *airflow.home.rglob("*.db")])
+
+        removed = airflow.command("offboard", "lake.orders", "lake.new", clicks.path, "--yes")
+        assert any(".late." in key for key in removed[-1]["variables"])
+        [variable] = airflow.api.items("variables", "variables")
+        assert (variable["key"], json.loads(variable["value"])["homes"]) == ("airflow_watermark.ledger", [])
+        assert [name for name in metadata.tables if execute(f"SELECT 1 FROM {name}")] == ["watermark_ledger"]
+        assert lake.load().properties == {}
