@@ -227,7 +227,7 @@ def test_from_a_stale_report_to_its_late_row_and_through_its_repair(airflow, run
             assert airflow.wait_for_run("secret_repair", airflow.api.trigger("secret_repair")) == "success"
             assert airflow.wait_for_run(dag_id, runs[dag_id]) == "success"
 
-        expect(find("#readers li")).to_have_text(re.compile("unchanged.*with 2 rows.*Repair 1", re.DOTALL))
+        expect(find("#readers li")).to_have_text(re.compile("unchanged.*at snapshot.*Repair 1", re.DOTALL))
         expect(find("#history")).to_contain_text("secret_repair")
         find("#readers a").click()
         expect(page).to_have_url(f"{airflow.url}/dags/secret_rollup/runs/{runs['secret_rollup']}/tasks/ready")

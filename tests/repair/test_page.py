@@ -125,6 +125,7 @@ def test_a_partial_partition_leads_to_the_input_that_was_not_ready(scene, site):
         (0, hourly.ref.table, "partial", 0, "due"),
         (1, scene.table.name, "partial", 2, "due"),
     ]
+    assert "(not released yet).</div>" in site.html(tiles.ref, **HOUR)
     assert site.list()["flags"] == {"stale": 0, "partial": 2, "missed": 0}
     assert site.tables()[tiles.ref.table]["reason"].endswith(detail["partition"]["reason"])
 
