@@ -10,7 +10,7 @@ test-fab: .cache/fab/installed
 
 .cache/fab/installed: $(FAB_PINS) pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --exact --python $(@D)/bin/python -c $< -e '.[dev]' apache-airflow-providers-fab
+	$(BIN)/uv pip install --quiet --system-certs --exact --python $(@D)/bin/python -c $< -e '.[dev]' apache-airflow-providers-fab
 	touch $@
 
 # Rewrites the pins, keeping those of constraints.txt wherever FAB allows.

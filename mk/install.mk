@@ -21,7 +21,7 @@ test-airflow-%: .cache/airflow-%/installed
 
 .cache/airflow-%/installed: $(AIRFLOW_PINS)/airflow-%.txt pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --exact --python $(@D)/bin/python -c $< -e '.[dev]'
+	$(BIN)/uv pip install --quiet --system-certs --exact --python $(@D)/bin/python -c $< -e '.[dev]'
 	touch $@
 
 # Rewrites the pins. Each `.in` file names a release and its date. Airflow's own dependencies are taken

@@ -327,11 +327,11 @@ def test_rows_on_a_branch_count_only_once_main_has_them(table):
     assert table.publish() == "11:00"
 
 
-def test_a_format_3_table_is_read_and_the_limit_on_publishing_is_explained(table):
+def test_a_format_3_table_is_published_and_spark_carries_on(table):
     table.create(properties={"format-version": 3, "write.delete.mode": "merge-on-read"})
     table.sql(f"INSERT INTO $t SELECT id, TIMESTAMP '{at('10:10')}', 'a' FROM range(0, 10, 1, 1)")
     table.sql("DELETE FROM $t WHERE id = 2")
     assert table.summary()["added-dvs"] == "1"
-    assert IcebergWatermarkHook().publish_watermark(table.name, dry_run=True).watermark.time == at("10:00")
-    with pytest.raises(ConfigurationError, match="REST catalog"):
-        table.publish()
+    assert IcebergWatermarkHook().publish_watermark(table.name).watermark.time == at("10:00")
+    table.sql("DELETE FROM $t WHERE id = 3")
+    assert (table.summary()["added-dvs"], table.summary()["total-position-deletes"]) == ("1", "2")
