@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python -c constraints.txt
+SUITE := $(BIN)/pytest -n 2 --dist loadgroup $(addprefix --ignore tests/,engines fab faults install races)
 
 # Some images set it, and then each of the many processes that tests start compiles everything afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-races test-model lint
+.PHONY: test test-daemons test-races test-model lint
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -18,7 +19,11 @@ $(BIN)/uv:
 
 test: .venv/dev
 	.ci/packages initdb chromium
-	$(BIN)/pytest -n 2 --dist loadgroup $(addprefix --ignore tests/,engines fab faults install races)
+	$(SUITE) -m 'not daemons'
+
+test-daemons: .venv/dev
+	.ci/packages initdb chromium
+	$(SUITE) -m daemons
 
 # Many more random histories than `make test` has; see tests/model.
 test-model: .venv/dev
