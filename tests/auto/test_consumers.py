@@ -168,7 +168,7 @@ def test_a_hand_tuned_table_cannot_answer_for_a_goal():
         for_goal(status, 0.99)
 
 
-def test_report_shows_each_goal(lake, capsys):
+def test_report_shows_each_goal(lake, capsys, ledger_file):
     lake.create(window_commits=None)
     for time in "09:30", "10:00", "10:30":
         commit(lake.append, time)
