@@ -130,8 +130,9 @@ def test_what_spark_writes_in_another_zone(spark, delta):
     spark.conf.set(
         "spark.sql.session.timeZone", "UTC"
     )  # In any other, Spark misreads the time to restore to.
-    for version, state in ((1, "advancing"), (0, "rolled back")):
+    for version, expected in ((1, (at("10:00"), False)), (0, (None, True))):
         history = spark.sql(f"DESCRIBE HISTORY {table}").where(f"version = {version}")
         [[time]] = history.selectExpr("CAST(timestamp AS STRING)").collect()
         spark.sql(f"RESTORE TABLE {table} TO TIMESTAMP AS OF '{time}'")
-        assert hook.get_status(delta.path).state == state
+        status = hook.get_status(delta.path)
+        assert (status.watermark and status.watermark.time, status.state == "rolled back") == expected
