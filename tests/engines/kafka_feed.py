@@ -1,6 +1,7 @@
 """A topic on a real broker, the table that it feeds, and publishers whose every release is checked."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import count
@@ -8,7 +9,13 @@ from itertools import count
 import pyarrow as pa
 import pytest
 import time_machine
-from confluent_kafka import ConsumerGroupTopicPartitions, IsolationLevel, Producer, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
@@ -68,13 +75,14 @@ class Feed:
         self.topic = f"{prefix}{next(_numbers)}"
         self.table, self.writer, self.views = f"lake.{self.topic}", None, []
         self._config = {"bootstrap.servers": broker.address, "log_level": 0}
-        self.admin, self._producer = AdminClient(self._config), Producer(self._config)
         #: By id, when each row that ought to land was sent.
         self.sent, self._ids = {}, count()
         self.create_topic()
         lake.catalog.create_table(self.table, _SCHEMA, properties={"flink.max-continuous-empty-commits": "1"})
 
     def create_topic(self):
+        # New clients, as old ones remember the leaders of a topic that was deleted.
+        self.admin, self._producer = AdminClient(self._config), Producer(self._config)
         self.admin.create_topics([NewTopic(self.topic, 3)])[self.topic].result()
         self.await_partitions(3)
 
@@ -107,8 +115,14 @@ class Feed:
 
     def ends(self):
         wanted = {TopicPartition(self.topic, number): OffsetSpec.latest() for number in self.partitions}
-        found = self.admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED)
-        return [found[key].result().offset for key in wanted]
+
+        def ask():
+            """A new partition is listed a moment before its leader serves it."""
+            found = self.admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED)
+            with suppress(KafkaException):
+                return [found[key].result().offset for key in wanted]
+
+        return wait_until(ask, "the topic's offsets", interval=0.2)
 
     def committed(self):
         request = ConsumerGroupTopicPartitions(self.writer.group)
