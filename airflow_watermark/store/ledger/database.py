@@ -5,7 +5,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -118,6 +118,11 @@ class Database:
                     "which the next publish upgrades."
                 )
             yield connection if revision else None
+
+    def rows(self, query: Any, *, newest: bool = False, **values: object) -> Sequence[Any]:
+        """No rows until a publisher has made the ledger."""
+        with self.reading(newest=newest) as connection:
+            return [] if connection is None else connection.execute(query, values).all()
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:

@@ -45,8 +45,7 @@ def load_events(
         query = query.where(events.c.identity == identity)
     if actions:
         query = query.where(events.c.action.in_(list(map(str, actions))))
-    with database.reading(newest=True) as connection:
-        rows = [] if connection is None else connection.execute(query.limit(limit)).all()
+    rows = database.rows(query.limit(limit), newest=True)
     return [Event(**dict(zip(Event.__dataclass_fields__, row, strict=True))) for row in rows]
 
 

@@ -37,8 +37,7 @@ def load_folded(
     ``score`` finds the same shares and verdict in these as in the partitions themselves, but no waits.
     """
     query = _FOLDED if identities is None else _FOLDED.where(tables.c.identity.in_(identities))
-    with database.reading(newest=True) as connection:
-        rows = [] if connection is None else connection.execute(query, window._asdict()).all()
+    rows = database.rows(query, newest=True, **window._asdict())
     found: dict[str, list[PartitionRecord]] = {}
     for identity, goal, exact, gap, start, end, *sums in rows:
         appended, late, changed, maybe_late = map(int, sums)
@@ -78,9 +77,7 @@ def load_documents(database: Database, name: str) -> dict[str, bytes]:
     query = select(tables.c.identity, documents.c.content).where(
         documents.c.table_id == tables.c.id, documents.c.name == name
     )
-    with database.reading() as connection:
-        rows = [] if connection is None else connection.execute(query).all()
-    return {identity: bytes(content) for identity, content in rows}
+    return {identity: bytes(content) for identity, content in database.rows(query)}
 
 
 class Homes:
@@ -88,9 +85,7 @@ class Homes:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        with database.reading() as connection:
-            rows = [] if connection is None else connection.execute(select(homes)).all()
-        self._rows = {row.identity: row for row in rows}
+        self._rows = {row.identity: row for row in database.rows(select(homes))}
 
     def __getitem__(self, identity: str) -> SqlHome:
         if (row := self._rows.get(identity)) is None:

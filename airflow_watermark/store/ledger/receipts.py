@@ -75,22 +75,12 @@ def load_run(database: Database, run: RunKey) -> list[Receipt]:
 def load_consumers(database: Database, identity: str) -> list[tuple[str, float | None]]:
     """The Dags that have a receipt for the table, each with its own goal if it has one."""
     query = select(receipts.c.dag_id, receipts.c.goal).where(receipts.c.table_id == _id_of(identity))
-    with database.reading(newest=True) as connection:
-        rows = (
-            []
-            if connection is None
-            else connection.execute(query.distinct().order_by(receipts.c.dag_id)).all()
-        )
-        return [(dag_id, goal) for dag_id, goal in rows]
+    rows = database.rows(query.distinct().order_by(receipts.c.dag_id), newest=True)
+    return [(dag_id, goal) for dag_id, goal in rows]
 
 
 def _load(database: Database, *conditions: Any) -> list[Receipt]:
-    with database.reading(newest=True) as connection:
-        return (
-            []
-            if connection is None
-            else list(map(receipt_of, connection.execute(RECEIPTS.where(*conditions))))
-        )
+    return list(map(receipt_of, database.rows(RECEIPTS.where(*conditions), newest=True)))
 
 
 def load_links(

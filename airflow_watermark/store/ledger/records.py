@@ -33,8 +33,7 @@ def load_records(
 
 def load_references(database: Database, *, but: Collection[str]) -> dict[str, TableRef]:
     """By key, how each table on record is reached. Those with these names are left out."""
-    with database.reading(newest=True) as connection:
-        rows = [] if connection is None else connection.execute(select(records.c.key, records.c.name)).all()
+    rows = database.rows(select(records.c.key, records.c.name), newest=True)
     others = [key for key, name in rows if name not in but]
     return {key: record.ref for key, record in load_records(database, keys=others).items()}
 

@@ -58,8 +58,7 @@ def load_repairs(database: Database, *, since: int = 0, dag_ids: Sequence[str] |
     """Oldest first."""
     query = select(repairs).where(repairs.c.at >= since).order_by(repairs.c.at)
     query = query if dag_ids is None else query.where(repairs.c.dag_id.in_(dag_ids))
-    with database.reading(newest=True) as connection:
-        return [] if connection is None else [Repair(*row) for row in connection.execute(query)]
+    return [Repair(*row) for row in database.rows(query, newest=True)]
 
 
 def claim(database: Database, run: PendingRun, reason: str, now: int) -> Repair | None:

@@ -90,7 +90,7 @@ class SqlLedger:
         self.database = database
 
     def id(self) -> str | None:
-        return next((str(found) for (found,) in self._rows(select(ledger.c.id))), None)
+        return next((str(found) for (found,) in self.database.rows(select(ledger.c.id))), None)
 
     def upgrade(self) -> None:
         self.database.upgrade()
@@ -116,10 +116,10 @@ class SqlLedger:
 
     def listings(self, location: str | None = None) -> list[Listing]:
         there = [] if location is None else [tables.c.location == location]
-        return [_listing_of(row) for row in self._rows(_TABLES.where(~tables.c.replaced, *there))]
+        return [_listing_of(row) for row in self.database.rows(_TABLES.where(~tables.c.replaced, *there))]
 
     def memory(self, identity: str) -> Memory:
-        for row in self._rows(_MEMORY, identity=identity):
+        for row in self.database.rows(_MEMORY, identity=identity):
             listing = _listing_of(row)
             try:
                 memory = _decode_memory(row.memory)
@@ -140,18 +140,18 @@ class SqlLedger:
         )
 
     def commits(self, identity: str, skip: int, count: int) -> list[CachedCommit | None]:
-        rows = self._rows(_COMMITS, identity=identity, skip=skip, count=count)
+        rows = self.database.rows(_COMMITS, identity=identity, skip=skip, count=count)
         return [_commit_of(content) for (content,) in rows]
 
     def partitions(self, identity: str, start: int, end: int) -> list[PartitionRecord]:
         query = _PARTITIONS.where(partitions.c.start_ms >= start, partitions.c.start_ms < end)
-        return [PartitionRecord(*row) for row in self._rows(query, newest=True, identity=identity)]
+        return [PartitionRecord(*row) for row in self.database.rows(query, newest=True, identity=identity)]
 
     def partitions_at(self, identity: str, starts: Sequence[int]) -> list[PartitionRecord]:
         return [
             PartitionRecord(*row)
             for some in chunks(starts)
-            for row in self._rows(_PARTITIONS_AT, newest=True, identity=identity, starts=some)
+            for row in self.database.rows(_PARTITIONS_AT, newest=True, identity=identity, starts=some)
         ]
 
     def partitions_of(
@@ -166,7 +166,7 @@ class SqlLedger:
             .order_by(tables.c.identity, partitions.c.start_ms)
         )
         for some in chunks(list(found)):
-            for identity, *row in self._rows(query.where(tables.c.identity.in_(some)), newest=True):
+            for identity, *row in self.database.rows(query.where(tables.c.identity.in_(some)), newest=True):
                 found[identity].append(PartitionRecord(*row))
         return found
 
@@ -174,7 +174,7 @@ class SqlLedger:
         """Every table's, by its identity."""
         query = select(tables.c.identity, *list(overrides.c)[1:]).where(overrides.c.table_id == tables.c.id)
         found: dict[str, list[Override]] = {}
-        for identity, *row in self._rows(query, newest=True):
+        for identity, *row in self.database.rows(query, newest=True):
             found.setdefault(identity, []).append(Override(*row))
         return found
 
@@ -185,7 +185,7 @@ class SqlLedger:
         return {
             identity: bytes(content)
             for some in chunks(list(identities))
-            for identity, content in self._rows(query.where(tables.c.identity.in_(some)))
+            for identity, content in self.database.rows(query.where(tables.c.identity.in_(some)))
         }
 
     def stale_links(self, identity: str, span: Range, now: int, *, due: bool = False) -> list[Link]:
@@ -228,10 +228,6 @@ class SqlLedger:
     def add_events(self, events: Sequence[Event]) -> None:
         with self.database.writing() as connection:
             write_events(connection, events)
-
-    def _rows(self, query: Any, *, newest: bool = False, **values: object) -> Sequence[Any]:
-        with self.database.reading(newest=newest) as connection:
-            return [] if connection is None else connection.execute(query, values).all()
 
 
 def _listing_of(row: Any) -> Listing:
